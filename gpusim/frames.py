@@ -1,0 +1,75 @@
+"""Data frames and their columns, from any library that Narwhals or Arrow knows.
+
+Narwhals is imported only for a value that speaks one of Arrow's protocols, as Polars, PyArrow and pandas do.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from narwhals.stable.v2 import DataFrame, Series
+
+
+def _wrap(value: object) -> DataFrame[Any] | Series[Any] | None:
+    if not (hasattr(type(value), "__arrow_c_stream__") or hasattr(type(value), "__arrow_c_array__")):
+        return None
+    import narwhals.stable.v2 as nw
+
+    native: Any = value
+    if nw.dependencies.is_pandas_like_dataframe(native):  # its column names may repeat
+        native = native.set_axis(range(native.shape[1]), axis=1)
+    elif not hasattr(native, "__arrow_c_stream__") and "pyarrow" in sys.modules:
+        native = sys.modules["pyarrow"].chunked_array([native])
+    wrapped = nw.from_native(native, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.DataFrame | nw.Series):
+        return wrapped
+    # A record batch, or a query's result.
+    return nw.from_arrow(native, backend="pyarrow") if "pyarrow" in sys.modules else None
+
+
+def columns(value: object) -> list[Any] | None:
+    """The columns of a data frame, as its library's own series. None for anything else."""
+    frame = _wrap(value)
+    if frame is None or not hasattr(frame, "iter_columns"):
+        return None
+    return [column.to_native() for column in frame.iter_columns()]
+
+
+def series(value: object) -> Series[Any] | None:
+    """A column of any library as a Narwhals series. None for anything else."""
+    wrapped: Any = _wrap(value)
+    return None if hasattr(wrapped, "iter_columns") else wrapped
+
+
+def _column_values(column: Series[Any]) -> np.ndarray:
+    import narwhals.stable.v2 as nw
+
+    if column.dtype not in (nw.List, nw.Array) or not len(column):
+        return column.to_numpy()
+    if column.null_count():
+        return np.fromiter(column.to_list(), object, len(column))
+    if column.dtype == nw.List and column.list.len().n_unique() > 1:
+        return column.to_numpy()
+    if column.implementation.is_polars():
+        return column.to_native().reshape((len(column), -1)).to_numpy()
+    return column.to_arrow().flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
+
+
+def to_numpy(value: Any) -> Any:
+    """A frame or a column as a NumPy array; anything else as it is.
+
+    A column of lists of one length gives a row for each list, and so does a frame of that one column. Lists of
+    different lengths stay objects. A missing value becomes NaN or None.
+    """
+    wrapped: Any = _wrap(value)
+    if wrapped is None:
+        return value
+    if not hasattr(wrapped, "iter_columns"):
+        return _column_values(wrapped)
+    if wrapped.shape[1] == 1 and (only := _column_values(wrapped[:, 0])).ndim > 1:
+        return only
+    return wrapped.to_numpy()
