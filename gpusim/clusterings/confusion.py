@@ -1,23 +1,24 @@
 """The three functions that users of Soprano call, with its names and arguments."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import backend
 from ..backend import Array
 from ..runtime.threads import spans
-from .comparison import Comparison
-from .contingency import table_of, tabulate
-from .groups import Groups
-from .inputs import Inputs
-from .labels import Codes
-from .table import require_dense_room
+from .inputs import Clustering, Codes, Groups, Inputs, Label
+from .scores.comparison import Comparison
+from .tables.contingency import table_of, tabulate
+from .tables.table import require_dense_room
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 BLOCK_CELLS = 1 << 15
 
 
-def _membership_matrix(clustering: Codes | Groups, n_items: int) -> Any:
+def _membership_matrix(clustering: Codes | Groups, n_items: int) -> "csr_array":
     """A sparse matrix of clusters by items, on the host."""
     from scipy.sparse import csr_array
 
@@ -44,7 +45,7 @@ def _counts_and_sizes(inputs: Inputs) -> tuple[Array, Array, Array]:
     return deliver((rows @ columns.T).toarray()), deliver(rows.sum(axis=1)), deliver(columns.sum(axis=1))
 
 
-def confmat(clust1: Any, clust2: Any, *, device: str | None = None) -> Array:
+def confmat(clust1: Clustering, clust2: Clustering, *, device: str | None = None) -> Array:
     """M[i, j] = the number of items in both cluster i of `clust1` and cluster j of `clust2`, as int64.
 
     A clustering is a label vector, whose clusters follow the sorted labels, or a list of clusters: index
@@ -63,7 +64,7 @@ def confmat(clust1: Any, clust2: Any, *, device: str | None = None) -> Array:
         return _counts_and_sizes(inputs)[0]
 
 
-def norm_confmat(clust1: Any, clust2: Any, *, device: str | None = None) -> Array:
+def norm_confmat(clust1: Clustering, clust2: Clustering, *, device: str | None = None) -> Array:
     """`confmat` with M[i, j] divided by sqrt(size of cluster i × size of cluster j), as float64.
 
     The sizes are the clusters' own, with any items that the other side leaves out. An empty cluster gives 0.
@@ -87,7 +88,9 @@ def norm_confmat(clust1: Any, clust2: Any, *, device: str | None = None) -> Arra
         return normalised
 
 
-def fowles_mallows_index(clust1: Any, clust2: Any, *, noise: Any = None, device: str | None = None) -> float:
+def fowles_mallows_index(
+    clust1: Clustering, clust2: Clustering, *, noise: Label = None, device: str | None = None
+) -> float:
     """The Fowlkes–Mallows index, under Soprano's spelling: sqrt(W1 × W2).
 
     W is the number of pairs of items that are together in both clusterings, over the number together in that

@@ -6,7 +6,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from gpusim import compare_clusterings, pairwise_agreement
-from gpusim.clusterings import SCORES, inputs, loops
+from gpusim.clusterings import SCORES, loops
+from gpusim.clusterings.inputs import items as inputs
 
 from .reference import as_groups, host, related_labels
 

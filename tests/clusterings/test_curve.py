@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 from sklearn.metrics import fowlkes_mallows_score
 
 from gpusim import fowlkes_mallows_curve
-from gpusim.clusterings import curve, merges
+from gpusim.clusterings.dendrograms import curve, merges
 
 from .reference import host, published_variance
 

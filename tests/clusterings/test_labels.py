@@ -8,7 +8,9 @@ import pytest
 from scipy import sparse
 
 from gpusim import butina, compare_clusterings, confmat, fowles_mallows_index
-from gpusim.clusterings import counting, distinct, loops, sorting
+from gpusim.clusterings import loops
+from gpusim.clusterings.inputs import distinct
+from gpusim.clusterings.tables import counting
 from gpusim.runtime.threads import thread_limit
 
 from .reference import cell_counts, host, related_labels, table_counts
@@ -121,7 +123,7 @@ def test_labels_that_collide_in_the_hash_table(monkeypatch, convert):
 def small_steps(monkeypatch):
     """Makes a few thousand items take several threads and blocks."""
     monkeypatch.setattr(loops, "ITEMS_PER_THREAD", 500)
-    for module in ("counting", "labels", "sorting"):
+    for module in ("tables.counting", "inputs.labels"):
         monkeypatch.setattr(f"gpusim.clusterings.{module}.ITEMS_PER_STEP", 700)
     monkeypatch.setattr(counting, "HOST_BLOCK", 700)
     monkeypatch.setattr(counting, "DEVICE_BLOCK", 700)
@@ -146,13 +148,6 @@ def test_threads_and_blocks(xp, kernels, small_steps, n, rows, columns, is_spars
     table = compare_clusterings(xp.asarray(a), xp.asarray(b)).table
     assert table.is_sparse == is_sparse
     check_table(table, a, b)
-
-
-def test_keys_of_every_width_are_sorted(kernels, small_steps, monkeypatch):
-    monkeypatch.setattr(sorting, "CACHED_KEYS", 4000)
-    for bits in range(1, 63):
-        keys = np.random.default_rng(bits).integers(0, 2**bits - 1, 9000)
-        np.testing.assert_array_equal(sorting.sort_keys(keys.copy(), 2**bits - 1), np.sort(keys))
 
 
 def test_inputs_are_not_changed(xp):

@@ -5,7 +5,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
 from gpusim import compare_clusterings
-from gpusim.clusterings import assignment
+from gpusim.clusterings.scores import assignment
 
 from .reference import related_labels
 

@@ -9,8 +9,9 @@ import pytest
 from sklearn import metrics
 
 from gpusim import compare_clusterings, fowles_mallows_index
-from gpusim.clusterings import SCORES, Comparison, Table, information
-from gpusim.clusterings.table import Margin
+from gpusim.clusterings import SCORES, Comparison, Table
+from gpusim.clusterings.scores import information
+from gpusim.clusterings.tables.table import Margin
 
 from .reference import cell_counts, exact_scores, published_variance, related_labels
 

@@ -6,13 +6,12 @@ from functools import reduce
 
 import numpy as np
 
-from .. import backend
-from ..backend import Array
-from ..runtime import jit
-from ..runtime.threads import run_tasks, spans
-from .labels import Codes
-from .loops import ITEMS_PER_STEP, shares
-from .sorting import run_edges, sort_keys
+from ... import backend
+from ...backend import Array
+from ...runtime import jit
+from ...runtime.threads import run_tasks, spans
+from ..inputs import Codes
+from ..loops import ITEMS_PER_STEP, shares
 
 SPARE_CELLS = 1 << 14
 FEW_ITEMS = 1 << 12  # no kernel is quicker than `bincount` on these
@@ -26,7 +25,7 @@ def fits_dense(n_cells: int, n_items: int) -> bool:
 
 
 @jit.Kernel
-def _add_pairs(a: Array, b: Array, a_low: int, b_low: int, table: Array) -> bool:
+def _add_pairs(a: np.ndarray, b: np.ndarray, a_low: int, b_low: int, table: np.ndarray) -> bool:
     """Add the pairs to `table`. False if one lies outside it."""
     n_rows, n_columns = np.uint64(table.shape[0]), np.uint64(table.shape[1])
     for item in range(len(a)):
@@ -81,7 +80,7 @@ def _count_on_host(a: Codes, b: Codes) -> np.ndarray | None:
 
 
 def _count_on_device(a: Codes, b: Codes) -> Array | None:
-    from ..engines.cuda.labels import count_pairs
+    from ...engines.cuda.labels import count_pairs
 
     table = count_pairs(a.values, b.values, a.low, b.low, (a.width, b.width))
     if table is not None or a.guessed or b.guessed:
@@ -105,11 +104,28 @@ def _frozen(block: np.ndarray) -> np.ndarray:
     return block
 
 
+def _sort(keys: Array) -> None:
+    """Sort in place. On the host, halving at the median first gives each thread a part of its own."""
+    parts = [keys]
+    while not backend.on_device(keys) and len(parts) < len(shares(len(keys))):
+        run_tasks(lambda part: part.partition(len(part) // 2), parts)
+        parts = [half for part in parts for half in np.split(part, [len(part) // 2])]
+    run_tasks(lambda part: part.sort(), parts)
+
+
+def run_edges(keys: Array) -> Array:
+    """Where each run of equal keys starts, and then where the last one ends."""
+    xp = backend.namespace(keys)
+    is_edge = xp.ones(len(keys) + 1, bool)
+    xp.not_equal(keys[1:], keys[:-1], out=is_edge[1:-1])
+    return xp.flatnonzero(is_edge)
+
+
 def count_sparse(rows: Array, columns: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
     """The occupied cells, as ascending positions in the flattened table, and their counts."""
     xp = backend.namespace(rows)
     keys = xp.multiply(rows, shape[1], dtype=np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
     keys += columns
-    keys = sort_keys(keys, shape[0] * shape[1])
+    _sort(keys)
     edges = run_edges(keys)
     return keys.take(edges[:-1]), xp.diff(edges)

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from .. import backend
-from ..backend import Array, Namespace
+from ... import backend
+from ...backend import Array, Namespace
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from scipy.sparse import csr_array
 
 PRINTED_CLUSTERS = 12
 LABEL_WIDTH = 16
@@ -132,20 +137,20 @@ class Table:
             dense[self._keys] = self._counts
             return dense.reshape(self.shape)
 
-    def to_scipy(self) -> Any:
+    def to_scipy(self) -> "csr_array":
         """The counts as a `scipy.sparse.csr_array`."""
         from scipy.sparse import csr_array
 
         rows, columns, counts = map(backend.to_host, self.cells())
         return csr_array((counts, (rows, columns)), shape=self.shape)
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "DataFrame":
         """The counts as a dense `pandas.DataFrame`, with the labels as its index and columns."""
         import pandas
 
         return pandas.DataFrame(np.asarray(self), self.row_labels, self.column_labels)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a table becomes an array only by a copy")
         return np.asarray(self.moved(np).toarray(), dtype)

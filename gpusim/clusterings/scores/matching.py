@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from .. import backend
+from ... import backend
+from ..inputs import Label
+from ..tables.table import PRINTED_CLUSTERS, Table, short_label
 from .assignment import heaviest_matching
-from .table import PRINTED_CLUSTERS, Table, short_label
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +47,7 @@ class Matching:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __iter__(self) -> Iterator[tuple[Any, Any, int]]:
+    def __iter__(self) -> Iterator[tuple[Label, Label, int]]:
         return zip(self.row_labels.tolist(), self.column_labels.tolist(), self.counts.tolist(), strict=True)
 
     def __repr__(self) -> str:

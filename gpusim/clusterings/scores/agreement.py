@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import backend
-from ..backend import Array
-from ..runtime.limits import require_memory
-from ..runtime.progress import ProgressOption, reporting
-from ..runtime.threads import run_tasks
+from ... import backend
+from ...backend import Array
+from ...runtime.limits import require_memory
+from ...runtime.progress import ProgressOption, reporting
+from ...runtime.threads import run_tasks
+from ..inputs import Codes, Inputs
+from ..loops import threads_for
+from ..tables.contingency import refine_all, tabulate
 from .comparison import SCORES, Comparison
-from .contingency import refine_all, tabulate
-from .inputs import Inputs
-from .labels import Codes
-from .loops import threads_for
 
 # The score of (b, a), where it is not the score of (a, b).
 MIRRORED = {"homogeneity": "completeness", "completeness": "homogeneity"}

@@ -1,22 +1,19 @@
 """Building tables: from two clusterings, and from the tables of chunks of their items."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
-from .. import backend
-from ..backend import Array
-from ..runtime.threads import run_tasks
-from .counting import count_dense, count_sparse, fits_dense
-from .inputs import Inputs
-from .labels import Codes, encode
-from .loops import threads_for
-from .sorting import run_edges
+from ... import backend
+from ...backend import Array
+from ...runtime.threads import run_tasks
+from ..inputs import Clustering, Codes, Inputs, Label, encode
+from ..loops import threads_for
+from .counting import count_dense, count_sparse, fits_dense, run_edges
 from .table import Margin, Table
 
 
-def _noise_position(labels: np.ndarray, noise: Any) -> int | None:
+def _noise_position(labels: np.ndarray, noise: Label) -> int | None:
     if noise is None:
         return None
     if np.ndim(noise) or isinstance(noise, set | frozenset):
@@ -28,7 +25,7 @@ def _noise_position(labels: np.ndarray, noise: Any) -> int | None:
     return next((int(at) for at in near if labels.dtype.kind not in "iu" or int(labels[at]) == noise), None)
 
 
-def _margin(codes: Codes, sizes: Array, noise: Any) -> tuple[Margin, Any]:
+def _margin(codes: Codes, sizes: Array, noise: Label) -> tuple[Margin, slice | Array]:
     """The clusters of `codes`, given the size of each value, and the index that picks their values."""
     if codes.listed:
         return Margin(codes.labels, sizes[:-1]), slice(-1)
@@ -48,7 +45,7 @@ def _sums(counts: Array, axis: int, codes: Codes) -> Array:
     return counts.sum(axis=axis, dtype=counts.dtype).astype(np.int64, copy=False)
 
 
-def _dense_table(a: Codes, b: Codes, noise: Any) -> Table | None:
+def _dense_table(a: Codes, b: Codes, noise: Label) -> Table | None:
     n_items = len(a.values)
     if not fits_dense(a.width * b.width, n_items) or (counts := count_dense(a, b)) is None:
         return None
@@ -58,7 +55,7 @@ def _dense_table(a: Codes, b: Codes, noise: Any) -> Table | None:
     return Table(rows, columns, n_items, counts)
 
 
-def _sparse_table(a: Codes, b: Codes, noise: Any) -> Table:
+def _sparse_table(a: Codes, b: Codes, noise: Label) -> Table:
     (rows, _), (columns, _) = _margin(a, a.sizes, noise), _margin(b, b.sizes, noise)
     shape, pairs = (len(rows.labels), len(columns.labels)), (a.values, b.values)
     if any(codes.listed and int(codes.sizes[-1]) for codes in (a, b)):
@@ -82,13 +79,13 @@ def refine_all(refine: Callable[[Codes], Codes], clusterings: list[Codes]) -> li
 
 
 def _measure_on_device(a: Codes, b: Codes) -> tuple[Codes, Codes]:
-    from ..engines.cuda.labels import label_ranges
+    from ...engines.cuda.labels import label_ranges
 
     ranges = label_ranges(a.values, b.values)
     return (a.with_range(*ranges[:2]), b.with_range(*ranges[2:])) if ranges else (a, b)
 
 
-def tabulate(a: Codes, b: Codes, noise: Any = None) -> Table:
+def tabulate(a: Codes, b: Codes, noise: Label = None) -> Table:
     """The table of two clusterings.
 
     The usual case takes one pass, over ranges guessed from a sample. If the guess fails or the table is too
@@ -104,7 +101,7 @@ def tabulate(a: Codes, b: Codes, noise: Any = None) -> Table:
     return _sparse_table(a, b, noise) if table is None else table
 
 
-def table_of(clusterings: dict[str, Any], noise: Any, device: str | None) -> Table:
+def table_of(clusterings: dict[str, Clustering], noise: Label, device: str | None) -> Table:
     """The table of two clusterings, given by argument name, where they live."""
     inputs = Inputs(clusterings, device)
     with inputs.placement.active():
@@ -112,7 +109,7 @@ def table_of(clusterings: dict[str, Any], noise: Any, device: str | None) -> Tab
         return tabulate(a, b, noise).moved(inputs.placement.home)
 
 
-def contingency_table(a: Any, b: Any, *, noise: Any = None, device: str | None = None) -> Table:
+def contingency_table(a: Clustering, b: Clustering, *, noise: Label = None, device: str | None = None) -> Table:
     """The table that `compare_clusterings` scores. It pickles, and `sum_tables` adds those of chunks."""
     return table_of({"a": a, "b": b}, noise, device)
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from .. import backend
-from ..backend import Array
+from ... import backend
+from ...backend import Array
 
 LARGEST_SAFE_TOTAL = math.isqrt(2**63 - 1)  # the squares of counts that add up to this fit in an int64
 

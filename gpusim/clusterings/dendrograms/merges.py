@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array
-from ..runtime import jit
-from ..runtime.threads import spans
-from .loops import bind
+from ...runtime import jit
+from ...runtime.threads import spans
+from ..loops import bind
 
 END = -1
 MERGES_PER_STEP = 1 << 16  # between two looks at Ctrl-C
@@ -23,18 +22,18 @@ ROW_MULTIPLIER, COLUMN_MULTIPLIER = 0x9E3779B1, 0x85EBCA6B
 class Side(NamedTuple):
     """One dendrogram. A cluster is known by one of its leaves."""
 
-    smaller: Array  # by merge: the two nodes that it joins
-    larger: Array
-    name: Array  # by node: its cluster
-    first: Array  # by cluster: the head of its list of cells
-    following: Array  # by cell: the next on that list
-    cluster: Array  # by cell: its row or column
+    smaller: np.ndarray  # by merge: the two nodes that it joins
+    larger: np.ndarray
+    name: np.ndarray  # by node: its cluster
+    first: np.ndarray  # by cluster: the head of its list of cells
+    following: np.ndarray  # by cell: the next on that list
+    cluster: np.ndarray  # by cell: its row or column
 
 
 class Cells(NamedTuple):
-    count: Array  # 0 once absorbed
-    bucket_first: Array
-    bucket_following: Array
+    count: np.ndarray  # 0 once absorbed
+    bucket_first: np.ndarray
+    bucket_following: np.ndarray
 
 
 @jit.helper
@@ -43,7 +42,7 @@ def _bucket(row: int, column: int, n_buckets: int) -> int:
 
 
 @jit.helper
-def _merge(side: Side, rows: Array, columns: Array, cells: Cells, step: int) -> int:
+def _merge(side: Side, rows: np.ndarray, columns: np.ndarray, cells: Cells, step: int) -> int:
     """Make one side's merge. Returns the pairs of items that it brings together in both."""
     count, bucket_first, bucket_following = cells
     source, target = side.name[side.smaller[step]], side.name[side.larger[step]]
@@ -77,7 +76,7 @@ def _merge(side: Side, rows: Array, columns: Array, cells: Cells, step: int) -> 
 
 
 @jit.Kernel
-def _merge_both(a: Side, b: Side, cells: Cells, gains: Array, start: int, stop: int) -> None:
+def _merge_both(a: Side, b: Side, cells: Cells, gains: np.ndarray, start: int, stop: int) -> None:
     if start == 0:
         for leaf in range(len(cells.count)):
             bucket = _bucket(leaf, leaf, len(cells.bucket_first))

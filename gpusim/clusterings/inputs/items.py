@@ -4,13 +4,16 @@ from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import backend
-from ..backend import Namespace, Placement
-from ..runtime.threads import run_tasks
+from ... import backend
+from ...backend import Array, Namespace, Placement
+from ...runtime.threads import run_tasks
+from ..loops import threads_for
 from .groups import ClusterList, Groups, is_cluster
 from .labels import Codes, encode
-from .loops import threads_for
+
+Clustering = ArrayLike | Iterable[object]  # labels, or clusters
 
 
 def _read(clustering: Any, name: str) -> Any:
@@ -73,7 +76,7 @@ def _number_items(groups: dict[str, Groups], xp: Namespace) -> tuple[dict[str, G
     return renumbered, numbers.width
 
 
-def _covers(items: Any, n_items: int, xp: Namespace) -> bool:
+def _covers(items: Array, n_items: int, xp: Namespace) -> bool:
     seen = xp.zeros(n_items, bool)
     seen[items] = True
     return bool(seen.all())
@@ -82,7 +85,7 @@ def _covers(items: Any, n_items: int, xp: Namespace) -> bool:
 class Inputs:
     """The clusterings of one call, by argument name. Use its methods inside `placement.active()`."""
 
-    def __init__(self, clusterings: dict[str, Any], device: str | None) -> None:
+    def __init__(self, clusterings: dict[str, Clustering], device: str | None) -> None:
         read = {name: _read(clustering, name) for name, clustering in clusterings.items()}
         arrays = [array for one in read.values() for array in (one.arrays if isinstance(one, ClusterList) else [one])]
         if any(isinstance(one, ClusterList) for one in read.values()):

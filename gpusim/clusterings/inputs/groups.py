@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import backend
-from ..backend import Array, Namespace
-from ..runtime.limits import require_memory
+from ... import backend
+from ...backend import Array, Namespace
+from ...runtime.limits import require_memory
 from .distinct import as_int64, is_integer
 from .labels import Codes, count_values
 

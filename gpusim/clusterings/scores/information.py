@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import backend
-from ..backend import Array
-from ..runtime.threads import run_tasks, spans
+from ... import backend
+from ...backend import Array
+from ...runtime.threads import run_tasks, spans
 
 TAIL = 40.0  # overlaps beyond a window have a total probability under exp(-TAIL) on each side
 SHORT_TALLY = 1 << 14

@@ -1,14 +1,14 @@
 """The Fowlkes–Mallows index of two dendrograms at every number of clusters."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import backend
-from ..backend import Array
-from ..runtime.threads import spans
-from . import pairs
+from ... import backend
+from ...backend import Array
+from ...runtime.threads import spans
+from ..scores import pairs
 from .merges import pairs_in_both
 
 EXACT_BLOCK = 1 << 14  # cuts whose variances are held as Python integers at one time
@@ -80,7 +80,9 @@ def _variances(a_sizes: np.ndarray, b_sizes: np.ndarray, p: np.ndarray, q: np.nd
     return variances
 
 
-def fowlkes_mallows_curve(linkage1: Any, linkage2: Any, *, device: str | None = None) -> FowlkesMallowsCurve:
+def fowlkes_mallows_curve(
+    linkage1: ArrayLike, linkage2: ArrayLike, *, device: str | None = None
+) -> FowlkesMallowsCurve:
     """The B_k curve of Fowlkes and Mallows (1983): two dendrograms compared at each k from 2 to n − 1.
 
     The cut into k clusters is what the first n − k rows of a linkage make, so tied heights follow the row

@@ -2,15 +2,16 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
-from .. import backend
+from ... import backend
+from ...backend import Array
+from ..inputs import Clustering, Label
+from ..tables.contingency import contingency_table
+from ..tables.table import Table
 from . import information, pairs
-from .contingency import contingency_table
 from .information import Sizes
 from .matching import Matching, best_matching
 from .pairs import PairCounts
-from .table import Table
 
 # Attribute names, and the titles that they print under.
 SCORES = {
@@ -56,7 +57,7 @@ class Comparison:
         """The number of items compared."""
         return self.table.n_items
 
-    def _parts(self) -> list[Any]:
+    def _parts(self) -> list[Array]:
         """The sizes of the clusters of `a`, of `b` and of their intersections. Other items are singletons."""
         parts = []
         for _, sizes, noise in self.table.margins:
@@ -186,7 +187,7 @@ class Comparison:
         return "\n".join(lines)
 
 
-def compare_clusterings(a: Any, b: Any, *, noise: Any = None, device: str | None = None) -> Comparison:
+def compare_clusterings(a: Clustering, b: Clustering, *, noise: Label = None, device: str | None = None) -> Comparison:
     """Compare two clusterings of the same items: one pass builds their table, and scores follow on demand.
 
     Parameters

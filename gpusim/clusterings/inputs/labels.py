@@ -1,14 +1,17 @@
 """A label vector as integer codes. Integer labels are their own codes, so most input is never copied."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import backend
-from ..backend import Array
-from ..runtime.threads import run_tasks, spans
+from ... import backend
+from ...backend import Array
+from ...runtime.threads import run_tasks, spans
+from ..loops import ITEMS_PER_STEP
 from .distinct import as_int64, is_integer, missing_label, number_array, number_objects
-from .loops import ITEMS_PER_STEP
+
+Label = Hashable  # a number or a string, as a rule
 
 SAMPLE_SIZE = 1024  # the items that a range is guessed from
 SPARE_CODES = 1 << 12  # a range may exceed the item count by this much before its labels are hashed
@@ -20,7 +23,7 @@ class Codes(NamedTuple):
     values: Array
     low: int
     width: int
-    labels: Any  # the label of each value from `low` up; or a dtype, if each value is its own label
+    labels: np.ndarray | np.dtype  # the label of each value from `low` up; a dtype if each is its own label
     guessed: bool = False  # the range comes from a sample, and some values may lie outside it
     sizes: Array = None  # the items with each value, once `compacted`
     listed: bool = False  # from a list of clusters: empty ones count, and the last value means "in none"

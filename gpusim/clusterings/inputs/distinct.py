@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import backend
-from ..backend import Array
-from ..runtime.threads import spans
+from ... import backend
+from ...backend import Array
+from ...runtime.threads import spans
 
 Objects = Sequence[Any] | np.ndarray
 

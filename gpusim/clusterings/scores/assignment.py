@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array
-from ..runtime import jit
-from .loops import bind
+from ...runtime import jit
+from ..loops import bind
 
 NONE = -1
 UNREACHED = 1  # distances that matter are negative: they are gains over leaving the new row unmatched
@@ -19,26 +18,26 @@ EDGES_PER_STEP = 1 << 20  # between two looks at Ctrl-C
 PYTHON_SECONDS_PER_EDGE = 2e-7
 
 
-class Graph(NamedTuple):
-    starts: Array  # of each row's edges
-    rows: Array
-    columns: Array
-    weights: Array
+class Edges(NamedTuple):
+    starts: np.ndarray  # of each row's edges
+    rows: np.ndarray
+    columns: np.ndarray
+    weights: np.ndarray
 
 
 class Solution(NamedTuple):
-    edge: Array  # by row: its edge in the matching
-    profit: Array
-    owner: Array  # by column: its row in the matching
-    price: Array
+    edge: np.ndarray  # by row: its edge in the matching
+    profit: np.ndarray
+    owner: np.ndarray  # by column: its row in the matching
+    price: np.ndarray
 
 
 class Search(NamedTuple):
-    distance: Array  # by column
-    via: Array  # by column: the edge that reached it
-    visit_column: Array  # a log of the columns reached
-    visit_distance: Array
-    heap: Array  # of visits, nearest first, and among equals earliest first
+    distance: np.ndarray  # by column
+    via: np.ndarray  # by column: the edge that reached it
+    visit_column: np.ndarray  # a log of the columns reached
+    visit_distance: np.ndarray
+    heap: np.ndarray  # of visits, nearest first, and among equals earliest first
 
 
 @jit.helper
@@ -72,12 +71,12 @@ def _pop(search: Search, size: int) -> int:
 
 
 @jit.helper
-def _shortest_path(graph: Graph, solution: Solution, search: Search, row: int) -> tuple[int, int, int, int]:
+def _shortest_path(edges: Edges, solution: Solution, search: Search, row: int) -> tuple[int, int, int, int]:
     """Dijkstra's search from a new row, to a free column or to one whose owner goes unmatched.
 
     Returns the path's length, its last column, the visits logged and the edges scanned.
     """
-    starts, _, columns, weights = graph
+    starts, _, columns, weights = edges
     distance, price, owner = search.distance, solution.price, solution.owner
     best, end, n_visits, n_waiting, n_scanned, reached = 0, NONE, 0, 0, 0, 0
     while row != NONE:
@@ -108,10 +107,10 @@ def _shortest_path(graph: Graph, solution: Solution, search: Search, row: int) -
 
 
 @jit.Kernel
-def _add_rows(graph: Graph, solution: Solution, search: Search, row: int, budget: int) -> int:
+def _add_rows(edges: Edges, solution: Solution, search: Search, row: int, budget: int) -> int:
     """Add rows from `row` on, until about `budget` edges are scanned. Returns the next row."""
     while row < len(solution.edge) and budget > 0:
-        best, column, n_visits, n_scanned = _shortest_path(graph, solution, search, row)
+        best, column, n_visits, n_scanned = _shortest_path(edges, solution, search, row)
         solution.profit[row] = -best
         for visit in range(n_visits):
             visited = search.visit_column[visit]
@@ -123,21 +122,21 @@ def _add_rows(graph: Graph, solution: Solution, search: Search, row: int, budget
             solution.edge[solution.owner[column]] = NONE
         while column != NONE:
             edge = search.via[column]
-            taker = solution.owner[column] = graph.rows[edge]
-            column = NONE if taker == row else graph.columns[solution.edge[taker]]
+            taker = solution.owner[column] = edges.rows[edge]
+            column = NONE if taker == row else edges.columns[solution.edge[taker]]
             solution.edge[taker] = edge
         row, budget = row + 1, budget - n_scanned
     return row
 
 
-def heaviest_matching(rows: Array, columns: Array, weights: Array, shape: tuple[int, int]) -> np.ndarray:
+def heaviest_matching(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """The positions of the chosen edges, among edges of positive weight that are sorted by row."""
     n_rows, n_columns = shape
-    graph = Graph(np.searchsorted(rows, np.arange(n_rows + 1)), rows, columns, weights)
+    edges = Edges(np.searchsorted(rows, np.arange(n_rows + 1)), rows, columns, weights)
     solution = Solution(*(np.full(length, start, np.int64) for length in shape for start in (NONE, 0)))
     search = Search(*np.full((2, n_columns), UNREACHED, np.int64), *np.empty((3, len(rows)), np.int64))
     row = 0
     while row < n_rows:
         seconds = PYTHON_SECONDS_PER_EDGE * 4 * len(rows)
-        row = bind(_add_rows, seconds, graph, solution, search)(row, min(EDGES_PER_STEP, 4 * len(rows) + 1))
+        row = bind(_add_rows, seconds, edges, solution, search)(row, min(EDGES_PER_STEP, 4 * len(rows) + 1))
     return solution.edge[solution.edge != NONE]

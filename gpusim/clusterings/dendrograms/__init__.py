@@ -1,0 +1,1 @@
+"""Two dendrograms, compared at every cut."""

@@ -1,0 +1,7 @@
+"""Clusterings in any accepted form, as integer codes for one numbering of the items."""
+
+from .groups import Groups
+from .items import Clustering, Inputs
+from .labels import Codes, Label, encode
+
+__all__ = ["Clustering", "Codes", "Groups", "Inputs", "Label", "encode"]

@@ -1,0 +1,1 @@
+"""What is read from a table: pair counts, information, and the best matching."""

@@ -1,0 +1,1 @@
+"""The contingency table, and how pairs of codes are counted into it."""
