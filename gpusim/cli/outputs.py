@@ -10,9 +10,9 @@ import click
 import numpy as np
 
 from ..io.atomic import naming_write_errors, open_output
-from ..io.extras import import_extra
 from ..io.results import dump_table
 from ..io.source import format_suffix
+from ..runtime.extras import import_extra
 from ..runtime.progress import reporting
 
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")

@@ -7,11 +7,11 @@ import click
 import numpy as np
 
 from ..io import iter_fps
-from ..io.extras import import_extra
 from ..io.results import text_column
 from ..io.source import format_suffix
 from ..neighbors import threshold_search, top_k
 from ..neighbors.shards import ShardHits, search_in_turn, search_shard
+from ..runtime.extras import import_extra
 from .inputs import VectorFile, check_formats, naming_files, read_vectors, smiles_options
 from .options import INPUT, compute_options, k_option, output_option, require_one, threshold_option
 from .outputs import destination, show_progress

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+from ..runtime.extras import import_extra
 from ..runtime.progress import Advance
 from ..runtime.threads import get_num_threads, spans
-from .extras import import_extra
 
 KINDS = ("morgan", "path", "maccs")
 MACCS_BITS = 167  # RDKit leaves bit 0 unused
