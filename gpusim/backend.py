@@ -4,25 +4,38 @@ Rules:
 
 - Recognising an array looks only at frameworks already imported, so a broken CuPy cannot break the CPU path.
 - CuPy is imported when the user passes a device array, asks for "cuda", or has a job that repays a GPU.
+- Three rules stand here alone: when "auto" takes a GPU (`place`), when a job is refused for its size
+  (`require_room`), and whether something may be held whole (`fits`).
 - Code above this layer takes its array module from `namespace` or `Placement.xp`, and never imports CuPy.
 """
 
+import math
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from types import SimpleNamespace
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, Protocol
 
 import numpy as np
 
 from .runtime.limits import UNCHECKED_BYTES, available_memory, require_memory
 
 Array = Any  # a numpy.ndarray or a cupy.ndarray
-Namespace = Any  # the numpy or the cupy module
+Namespace = ModuleType  # numpy or cupy
+
+
+class TorchDevice(Protocol):
+    """A `torch.device`, which prints as its name."""
+
+    type: str
+
+
+DeviceOption = str | TorchDevice | None
 
 DEVICES = ("auto", "cpu", "cuda")
 DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -32,6 +45,8 @@ GPU_CALL_SECONDS = 1e-3
 GPU_STARTUP_SECONDS = 1.0
 # `cupy.asarray` copies through pinned memory of the array's size, and keeps that memory.
 STAGED_BYTES = 128 << 20
+# What is kept or copied only for speed leaves the rest of the free memory to the job and to the user.
+SPARE_SHARE = 1 / 2
 
 _gpu_started_in: int | None = None  # the process that holds the CUDA context
 _forgone_seconds = 0.0  # what a GPU that had already started would have saved so far
@@ -52,8 +67,26 @@ def is_sparse(value: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
 
 
+def device_name(device: DeviceOption) -> str:
+    """The `device=` argument, or its default, as "auto", "cpu", "cuda" or "cuda:N"."""
+    if device in DEVICES:
+        return str(device)
+    if device is None:
+        name = os.environ.get("GPUSIM_DEVICE", "").strip().lower() or "auto"
+    else:
+        name = "cpu" if getattr(device, "type", None) == "cpu" else str(device)
+    if name not in DEVICES and not re.fullmatch(r"cuda:(0|[1-9][0-9]{0,3})", name):
+        source = "device" if device is not None else "GPUSIM_DEVICE"
+        raise ValueError(f"{source} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
+    return name
+
+
+def _card_number(name: str) -> int | None:
+    return int(name.removeprefix("cuda:")) if ":" in name else None
+
+
 @cache
-def _probe_gpu() -> str | None:
+def _probe_gpu(number: int | None) -> str | None:
     global _gpu_started_in
     try:
         import cupy
@@ -62,49 +95,89 @@ def _probe_gpu() -> str | None:
             return "CuPy is not installed; install gpusim with the cuda12 or cuda13 extra"
         return f"CuPy is installed but fails to import: {error}"
     try:
-        if not cupy.cuda.runtime.getDeviceCount():
-            return "CuPy finds no CUDA device"
-        ones = cupy.ones((2, 2), np.float32)
-        float((ones @ ones).sum())  # needs the driver, the compiler and cuBLAS
+        if (count := cupy.cuda.runtime.getDeviceCount()) <= (number or 0):
+            return f"the last CUDA device that CuPy finds is cuda:{count - 1}" if count else "CuPy finds no CUDA device"
+        with cupy.cuda.Device(number):
+            ones = cupy.ones((2, 2), np.float32)
+            float((ones @ ones).sum())  # needs the driver, the compiler and cuBLAS
     except Exception as error:
         return f"CuPy cannot use a CUDA device: {error}"
     _gpu_started_in = os.getpid()
     return None
 
 
-def gpu_problem() -> str | None:
-    """Why no GPU can be used, or None if one can."""
+def gpu_problem(name: str = "cuda") -> str | None:
+    """Why the GPU of this `device_name` cannot be used, or None if it can."""
     if _gpu_started_in not in (None, os.getpid()):
         return "CUDA does not survive a fork; start worker processes with the 'spawn' method"
-    return _probe_gpu()
+    return _probe_gpu(_card_number(name))
 
 
-def require_gpu() -> Namespace:
-    """The CuPy module, or an error that says why there is no GPU."""
-    if problem := gpu_problem():
-        raise RuntimeError(f'a GPU is needed for device="cuda", but {problem}')
+def require_gpu(name: str = "cuda") -> Namespace:
+    """The CuPy module, or an error that says why the GPU of this `device_name` cannot be used."""
+    if problem := gpu_problem(name):
+        raise RuntimeError(f'a GPU is needed for device="{name}", but {problem}')
     return sys.modules["cupy"]
+
+
+def _imported(value: Any) -> Any:
+    """Another framework's array as CuPy's if it is on one GPU, and otherwise as something that NumPy reads."""
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    if str(getattr(value, "dtype", "")).endswith("bfloat16"):  # NumPy has no such type
+        value = value.float() if hasattr(value, "float") else value.astype("float32")
+    try:
+        kind, number = value.__dlpack_device__()
+    except BufferError:  # sharded over several devices, which `numpy.asarray` gathers
+        return value
+    if kind in DLPACK_CUDA_DEVICES:
+        cupy = require_gpu(f"cuda:{number}")
+        with cupy.cuda.Device(number):
+            return cupy.from_dlpack(value)
+    return value if hasattr(value, "__array__") else np.from_dlpack(value)
+
+
+def _stacked(rows: list[Array]) -> Array:
+    placement = place("auto", *rows)
+    with placement.active():
+        return placement.home.stack([placement.deliver(row) for row in rows])
+
+
+def _converted(value: Any, name: str) -> Array:
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked values; fill or drop them")
+    if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
+        value = _imported(value)
+    try:
+        return value if on_device(value) else np.asarray(value)
+    except (TypeError, RuntimeError):  # such as rows on a GPU, which NumPy may not read
+        if not isinstance(value, list | tuple):
+            raise
+        rows = [as_array(row, name) for row in value]
+        if all(row.shape == rows[0].shape for row in rows):
+            return _stacked(rows)
+    except ValueError:
+        pass
+    raise ValueError(f"{name} is not a rectangular array: its rows must have one length")
 
 
 def as_array(value: Any, name: str) -> Array:
     """`value` as a NumPy or CuPy array, where it lives, without a copy if it has a buffer. Any dtype passes."""
-    if type(value) is np.ndarray or on_device(value):
-        return value
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked values; fill or drop them")
-    if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
-        if getattr(value, "requires_grad", False):
-            value = value.detach()
-        if str(getattr(value, "dtype", "")).endswith("bfloat16"):  # NumPy has no such type
-            value = value.float() if hasattr(value, "float") else value.astype("float32")
-        if value.__dlpack_device__()[0] in DLPACK_CUDA_DEVICES:
-            return require_gpu().from_dlpack(value)
-        if not hasattr(value, "__array__"):
-            return np.from_dlpack(value)
-    try:
-        return np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} is not a rectangular array: its rows must have one length") from error
+    array = value if type(value) is np.ndarray or on_device(value) else _converted(value, name)
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
+        with place("auto", array).active():
+            return array.astype(np.float32)
+    return array
+
+
+def as_scalar(value: Any) -> Any:
+    """The NumPy scalar in a 0-d array of any framework. Any other value comes back as it is.
+
+    CuPy gives a 0-d array wherever NumPy gives a scalar, so every argument that takes a number passes here.
+    """
+    if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic):
+        return to_host(as_array(value, "a 0-d array"))[()]
+    return value
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -124,6 +197,17 @@ def move(array: Array, xp: Namespace) -> Array:
     target.set(array)
     xp.cuda.get_current_stream().synchronize()
     return target
+
+
+def to_device(array: Array, device: DeviceOption) -> Array:
+    """The array on "cpu", on "cuda:N", or on "cuda", which is any GPU. It is copied only if it lives elsewhere."""
+    if device is None or (name := device_name(device)) == "auto":
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+    if on_device(array) and name in ("cuda", f"cuda:{array.device.id}"):
+        return array
+    placement = place(name)
+    with placement.active():
+        return move(to_host(array), placement.xp)
 
 
 def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -149,6 +233,18 @@ def require_room(xp: Namespace, n_bytes: int, what: str, advice: str) -> None:
     """Refuse `what` if `n_bytes` cannot be allocated with `xp`."""
     if n_bytes > UNCHECKED_BYTES:
         require_memory(n_bytes, what, advice, free_memory(xp))
+
+
+def n_that_fit(xp: Namespace, count: int, bytes_each: int) -> int:
+    """How many of `count` things may be held at once with `xp`, where taking them in parts is only slower."""
+    if count * bytes_each <= UNCHECKED_BYTES:
+        return count
+    return int(min(count, SPARE_SHARE * free_memory(xp) / bytes_each))
+
+
+def fits(xp: Namespace, n_bytes: int) -> bool:
+    """Whether `n_bytes` may be held whole with `xp`. They include what the caller will derive from them."""
+    return n_that_fit(xp, 1, n_bytes) == 1
 
 
 @contextmanager
@@ -178,10 +274,10 @@ class Placement:
 
     xp: Namespace
     home: Namespace
-    card: Any = None  # the cupy.cuda.Device of the inputs, if they are on one
+    card: Any = None  # the cupy.cuda.Device that holds the inputs, or that the caller named
 
     def active(self) -> AbstractContextManager[object]:
-        """The context to compute in: on the inputs' card, and on the caller's stream."""
+        """The context to compute in: on that card, and on the caller's stream."""
         return nullcontext() if self.card is None else _on_card(self.card)
 
     def deliver(self, array: Array) -> Array:
@@ -190,15 +286,6 @@ class Placement:
 
 
 HOST = Placement(np, np)
-
-
-def device_name(device: str | None) -> str:
-    """The `device=` argument, or its default, checked."""
-    name = device if device is not None else os.environ.get("GPUSIM_DEVICE", "").strip().lower() or "auto"
-    if name not in DEVICES:
-        source = "device" if device is not None else "GPUSIM_DEVICE"
-        raise ValueError(f"{source} must be 'auto', 'cpu' or 'cuda', not {name!r}")
-    return name
 
 
 def _repays_gpu(cpu_seconds: float, copied_bytes: float) -> bool:
@@ -211,7 +298,7 @@ def _repays_gpu(cpu_seconds: float, copied_bytes: float) -> bool:
     return bool(_gpu_started_in or _forgone_seconds > GPU_STARTUP_SECONDS) and not gpu_problem()
 
 
-def place(device: str | None, *arrays: Any, cpu_seconds: float = 0.0, copied_bytes: float = 0.0) -> Placement:
+def place(device: DeviceOption, *arrays: Any, cpu_seconds: float = 0.0, copied_bytes: float = 0.0) -> Placement:
     """Choose where to work on `arrays`.
 
     For host input under "auto", a GPU is used when the job's estimated `cpu_seconds` well exceed the time to
@@ -222,8 +309,20 @@ def place(device: str | None, *arrays: Any, cpu_seconds: float = 0.0, copied_byt
     if cards:
         if any(card.id != cards[0].id for card in cards):
             raise ValueError("the inputs are on different GPUs; move them to one")
+        if _card_number(name) not in (None, cards[0].id):
+            raise ValueError(f'device is "{name}", but the input is on cuda:{cards[0].id}; move it, or leave device out')
         cupy = sys.modules["cupy"]
         return Placement(np if name == "cpu" else cupy, cupy, cards[0])
     if name == "auto" and _repays_gpu(cpu_seconds, copied_bytes):
         name = "cuda"
-    return Placement(require_gpu(), np) if name == "cuda" else HOST
+    if name in ("auto", "cpu"):
+        return HOST
+    cupy = require_gpu(name)
+    return Placement(cupy, np, None if name == "cuda" else cupy.cuda.Device(_card_number(name)))
+
+
+def residence(device: DeviceOption, n_bytes: int) -> str:
+    """The device on which to keep `n_bytes` of host data that will serve many calls with this `device`."""
+    placement = place(device, cpu_seconds=math.inf)
+    with placement.active():
+        return f"cuda:{placement.xp.cuda.Device().id}" if placement is not HOST and fits(placement.xp, n_bytes) else "cpu"
