@@ -23,7 +23,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .runtime.limits import UNCHECKED_BYTES, available_memory, require_memory
+from .runtime import limits
 
 Array = Any  # a numpy.ndarray or a cupy.ndarray
 Namespace = ModuleType  # numpy or cupy
@@ -223,7 +223,7 @@ def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
 def free_memory(xp: Namespace) -> float:
     """The bytes that `xp` can still allocate: on the host, or on the current GPU."""
     if xp is np:
-        return available_memory()
+        return limits.available_memory()
     pool = xp.get_default_memory_pool()
     free = xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
     return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
@@ -231,13 +231,13 @@ def free_memory(xp: Namespace) -> float:
 
 def require_room(xp: Namespace, n_bytes: int, what: str, advice: str) -> None:
     """Refuse `what` if `n_bytes` cannot be allocated with `xp`."""
-    if n_bytes > UNCHECKED_BYTES:
-        require_memory(n_bytes, what, advice, free_memory(xp))
+    if n_bytes > limits.UNCHECKED_BYTES:
+        limits.require_memory(n_bytes, what, advice, free_memory(xp))
 
 
 def n_that_fit(xp: Namespace, count: int, bytes_each: int) -> int:
     """How many of `count` things may be held at once with `xp`, where taking them in parts is only slower."""
-    if count * bytes_each <= UNCHECKED_BYTES:
+    if count * bytes_each <= limits.UNCHECKED_BYTES:
         return count
     return int(min(count, SPARE_SHARE * free_memory(xp) / bytes_each))
 
@@ -310,7 +310,7 @@ def place(device: DeviceOption, *arrays: Any, cpu_seconds: float = 0.0, copied_b
         if any(card.id != cards[0].id for card in cards):
             raise ValueError("the inputs are on different GPUs; move them to one")
         if _card_number(name) not in (None, cards[0].id):
-            raise ValueError(f'device is "{name}", but the input is on cuda:{cards[0].id}; move it, or leave device out')
+            raise ValueError(f'device is "{name}", but the input is on cuda:{cards[0].id}; move it there first')
         cupy = sys.modules["cupy"]
         return Placement(np if name == "cpu" else cupy, cupy, cards[0])
     if name == "auto" and _repays_gpu(cpu_seconds, copied_bytes):
@@ -325,4 +325,6 @@ def residence(device: DeviceOption, n_bytes: int) -> str:
     """The device on which to keep `n_bytes` of host data that will serve many calls with this `device`."""
     placement = place(device, cpu_seconds=math.inf)
     with placement.active():
-        return f"cuda:{placement.xp.cuda.Device().id}" if placement is not HOST and fits(placement.xp, n_bytes) else "cpu"
+        if placement is HOST or not fits(placement.xp, n_bytes):
+            return "cpu"
+    return "cuda" if placement.card is None else f"cuda:{placement.card.id}"

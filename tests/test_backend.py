@@ -86,7 +86,7 @@ def test_the_argument_overrides_the_environment(xp, monkeypatch):
 
 
 def test_an_unknown_device_is_named(monkeypatch):
-    with pytest.raises(ValueError, match="device must be 'auto', 'cpu' or 'cuda', not 'gpu'"):
+    with pytest.raises(ValueError, match="device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not 'gpu'"):
         gpusim.cosine([1], [1], device="gpu")
     monkeypatch.setenv("GPUSIM_DEVICE", "tpu")
     with pytest.raises(ValueError, match="GPUSIM_DEVICE must be"):

@@ -40,9 +40,7 @@ def _prepared(rows: Any, device: str | None) -> Any:
         words = bits.pack(rows)
         rows = rows if words is None else Fingerprints(words, rows.shape[1])
     if isinstance(rows, Fingerprints):
-        use_gpu = backend.device_name(device) != "cpu" and not backend.gpu_problem()
-        if use_gpu and 4 * rows.words.nbytes < backend.free_memory(backend.require_gpu()):
-            rows = rows.to("cuda")
+        rows = rows.to(backend.residence(device, 2 * rows.words.nbytes))  # the words, and their layout
         top_k(rows[:1], rows, k=1, device=device)
     return rows
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from ..runtime.limits import available_memory
+from .. import backend
 from ..runtime.threads import spans
 from .source import FileFormatError, PathLike
 
@@ -39,7 +39,7 @@ def dump_computed(file: BinaryIO, shape: tuple[int, ...], dtype: np.dtype, compu
     if mappable and n_bytes > (free := shutil.disk_usage(Path(file.name).parent).free):
         raise OSError(errno.ENOSPC, f"needs {n_bytes / 1e9:,.2f} GB, and its disk has {free / 1e9:,.2f} GB free")
     npy.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
-    if mappable and n_bytes > available_memory() / 2:
+    if mappable and not backend.fits(np, n_bytes):
         file.flush()
         if hasattr(os, "posix_fallocate"):  # a full disk under a mapped file would kill the process
             os.posix_fallocate(file.fileno(), file.tell(), n_bytes)

@@ -3,11 +3,13 @@
 from numbers import Integral, Real
 from typing import Any
 
+from ..backend import as_scalar
 from ..metrics import Metric, MetricOption, resolve
 from ..rows import Operands, as_operands
 
 
 def checked_k(k: Any) -> int:
+    k = as_scalar(k)
     if isinstance(k, bool) or not isinstance(k, Integral):
         raise TypeError(f"k must be a whole number, not {k!r}")
     if int(k) < 0:
@@ -16,6 +18,7 @@ def checked_k(k: Any) -> int:
 
 
 def checked_threshold(threshold: Any) -> float:
+    threshold = as_scalar(threshold)
     if isinstance(threshold, bool) or not isinstance(threshold, Real):
         raise TypeError(f"threshold must be a number, not {threshold!r}")
     if not -1 <= float(threshold) <= 1:

@@ -107,7 +107,7 @@ class Neighbors:
         return self.shape[0]
 
     def __getitem__(self, query: int) -> tuple[Array, Array]:
-        query = range(len(self))[index(query)]
+        query = range(len(self))[index(backend.as_scalar(query))]
         hits = slice(int(self.indptr[query]), int(self.indptr[query + 1]))
         return self.indices[hits], self.scores[hits]
 

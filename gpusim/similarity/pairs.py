@@ -111,7 +111,7 @@ def _vector_score(a: Any, b: Any, name: str, device: str | None) -> float:
         and len(a) == len(b) > 0
         and a.dtype.kind in "biuf"
         and b.dtype.kind in "biuf"
-        and backend.device_name(device) != "cuda"
+        and backend.device_name(device) in ("auto", "cpu")
         and (score := _direct(np, a, b, METRICS[name])) is not None
     ):
         return score

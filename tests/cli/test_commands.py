@@ -37,7 +37,7 @@ def test_matrix_as_a_table(drugs):
 
 @pytest.mark.parametrize("free_memory", [0, 1e12], ids=["mapped", "in memory"])
 def test_matrix_as_an_array(drugs, monkeypatch, free_memory):
-    monkeypatch.setattr(arrays, "available_memory", lambda: free_memory)
+    monkeypatch.setattr(arrays.backend, "fits", lambda xp, n_bytes: n_bytes < free_memory)
     run("matrix m.smi --distance -o d.npy")
     assert np.array_equal(np.load("d.npy"), 1 - drugs[2])
     run("matrix m.smi --dtype float32 -o s.npy.gz")

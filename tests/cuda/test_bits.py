@@ -10,6 +10,7 @@ from gpusim.engines import Job, choose
 from gpusim.engines.cuda import panels, threshold, top_k, transfers
 from gpusim.engines.cuda.engine import Cuda
 from gpusim.metrics import resolve
+from gpusim.runtime import limits
 
 from ..oracle import BIT_METRICS, bit_matrix, random_bits, ranking
 from .conftest import elementwise
@@ -123,7 +124,7 @@ def test_the_widest_counts(gpu, width):
     ("n_y", "metric"), [(None, "tanimoto"), (None, Tversky(0.75, 0.25)), (151, "tanimoto")], ids=str
 )
 def test_sets_larger_than_the_card(gpu, monkeypatch, resident, n_y, metric):
-    monkeypatch.setattr(panels, "UNCHECKED_BYTES", 0)
+    monkeypatch.setattr(limits, "UNCHECKED_BYTES", 0)
     monkeypatch.setattr(backend, "free_memory", lambda xp: 8 * 50 * 32 if resident else 8 * 150 * 32)
     X = random_bits(6, 301, 100)
     Y = n_y and random_bits(7, n_y, 100)

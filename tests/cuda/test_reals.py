@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist, pdist
 import gpusim
 from gpusim import backend
 from gpusim.backend import to_host
-from gpusim.engines.cuda import formula, reals, transfers
+from gpusim.engines.cuda import formula, transfers
 from gpusim.metrics import METRICS
 
 
@@ -30,8 +30,7 @@ def test_one_pass_gives_numpys_values(gpu, shape, dtypes):
 def test_host_rows_go_through_in_tiles(gpu, monkeypatch, fits, dtype):
     monkeypatch.setattr(transfers, "TILE_ENTRIES", 16 * 16)
     monkeypatch.setattr(backend, "STAGED_BYTES", 500)
-    monkeypatch.setattr(reals, "UNCHECKED_BYTES", 0)
-    monkeypatch.setattr(reals, "RESIDENT_SHARE", int(fits))
+    monkeypatch.setattr(backend, "fits", lambda xp, n_bytes: fits)
     X, shares = np.random.default_rng(1).standard_normal((9, 41)).astype(dtype).T, []
     options, wide = {"metric": "cosine", "device": "cuda"}, X.astype(float)
     distances = gpusim.pairwise_distance(X, progress=shares.append, **options)

@@ -17,7 +17,7 @@ def install(monkeypatch):
     """Make the stand-in the process's CuPy for one test, and return it."""
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "cupy.cublas", cupy._cublas)
-    monkeypatch.setattr(backend, "_probe_gpu", lambda: None)
+    monkeypatch.setattr(backend, "_probe_gpu", lambda number: None)
     # Under "auto", host arrays stay on the host, as they do before a GPU has started.
     monkeypatch.setattr(backend, "_gpu_started_in", None)
     monkeypatch.setattr(backend, "_forgone_seconds", 0.0)

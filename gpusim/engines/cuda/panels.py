@@ -9,7 +9,6 @@ import numpy as np
 from ... import backend
 from ...backend import Array, Namespace
 from ...fingerprints import Fingerprints, bits
-from ...runtime.limits import UNCHECKED_BYTES
 from ...runtime.threads import spans
 from ..base import Job
 from .launch import Kernel, formula_arguments, multiprocessors, wait
@@ -104,15 +103,14 @@ class _Side:
         self.row_bytes = 8 * PANEL_WORDS * _depth(rows.words)
         resident = backend.on_device(rows.words)
         self.whole = rows.prepared(("panels", by_count), self._whole_if_room) if resident else None
-        self.cuts = spans(len(rows), len(rows) if self.whole else self._rows_in(1 / 8, PIECE_BYTES))
+        self.cuts = spans(len(rows), len(rows) if self.whole else self._piece_rows())
 
-    def _rows_in(self, share_of_free: float, most_bytes: float) -> int:
-        if len(self.words) * self.row_bytes > UNCHECKED_BYTES:
-            most_bytes = min(most_bytes, backend.free_memory(self.xp) * share_of_free)
-        return int(min(most_bytes / self.row_bytes, MAX_ROWS))
+    def _piece_rows(self) -> int:
+        """The card holds a piece and the next, each as words and as panels."""
+        return backend.n_that_fit(self.xp, min(len(self.words), PIECE_BYTES // self.row_bytes), 4 * self.row_bytes)
 
     def _whole_if_room(self, rows: Fingerprints) -> Panels | None:
-        if len(rows) > self._rows_in(1 / 2, np.inf):
+        if len(rows) > MAX_ROWS or not backend.fits(self.xp, len(rows) * self.row_bytes):
             return None
         panels = _arrange(rows.words, rows.counts, 0, self.by_count)
         wait(self.xp)  # a later call may be on another stream

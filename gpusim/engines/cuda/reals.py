@@ -9,7 +9,6 @@ import numpy as np
 from ... import backend
 from ...backend import Array, Namespace
 from ...rows import Rows, storage, to_card
-from ...runtime.limits import UNCHECKED_BYTES
 from ...runtime.threads import spans
 from ..base import Emit, Job
 from ..gemm import Gemm
@@ -21,7 +20,6 @@ from .launch import wait
 from .transfers import Tile
 
 GEMM = Gemm(apply_formula)
-RESIDENT_SHARE = 1 / 4  # of the free memory, for one side
 
 
 class Reals:
@@ -41,13 +39,9 @@ class Reals:
 
 
 def _on_card(rows: Rows, xp: Namespace) -> Rows:
-    """The rows copied once if they fit. Otherwise each tile copies its own."""
+    """The rows copied once if they fit, with their scaled copy. Otherwise each tile copies its own."""
     data = storage(rows)
-    if backend.on_device(data):
-        return rows
-    if data.nbytes > UNCHECKED_BYTES and data.nbytes > RESIDENT_SHARE * backend.free_memory(xp):
-        return rows
-    return to_card(rows)
+    return to_card(rows) if not backend.on_device(data) and backend.fits(xp, 2 * data.nbytes) else rows
 
 
 def _settled(job: Job) -> Job:

@@ -26,7 +26,7 @@ WARP, TILE_COLUMNS = 32, BLOCK_SIDE // WARPS_ACROSS
 RESIDENT_BLOCKS = 2  # on one multiprocessor
 # A list's first hits all pass its filter, so it should see many times k columns.
 COLUMNS_PER_KEPT_HIT = 16
-SURE_WORKSPACE_BYTES = 512 << 20  # taken without asking what is free
+SPLIT_WORKSPACE_BYTES = 512 << 20  # past this, a row's columns are split no further
 # Ranking by counting is quadratic in a row's hits. Past either limit, sorting is faster.
 MAX_COUNTED_HITS, MAX_COMPARISONS = 1 << 14, 1 << 34
 
@@ -62,9 +62,7 @@ def _row_bytes(k: int) -> int:
 def _search_piece(job: Job, x: Panels, y: Panels, k: int, share: float) -> Best:
     xp = job.xp
     indices, scores = xp.empty((len(x), k), np.int64), xp.empty((len(x), k), np.float64)
-    most_rows, row_bytes = rows_per_launch(xp, y), _row_bytes(k)
-    if min(most_rows, len(x)) * row_bytes > SURE_WORKSPACE_BYTES:
-        most_rows = min(most_rows, int(backend.free_memory(xp)) // 2 // row_bytes)
+    most_rows = backend.n_that_fit(xp, min(rows_per_launch(xp, y), n_blocks(len(x)) * BLOCK_SIDE), _row_bytes(k))
     for rows in block_spans(len(x), most_rows):
         ids, best = _search_rows(job, x, y, rows, k)
         indices[x.ids[rows]], scores[x.ids[rows]] = ids + y.start, best
@@ -78,7 +76,7 @@ def _search_rows(job: Job, x: Panels, y: Panels, rows: slice, k: int) -> Best:
     # More lists mean more hits to keep, so y is split only as far as filling the card twice over asks.
     resident = RESIDENT_BLOCKS * multiprocessors(xp)
     most_by_columns = min(n_steps, len(y) // (WARPS_ACROSS * COLUMNS_PER_KEPT_HIT * k))
-    most_by_memory = SURE_WORKSPACE_BYTES // (length(rows) * _row_bytes(k))
+    most_by_memory = SPLIT_WORKSPACE_BYTES // (length(rows) * _row_bytes(k))
     splits = max(1, min(-(-2 * resident // height), resident, most_by_columns, most_by_memory))
     seen = -(-n_steps // splits) * TILE_COLUMNS
     kept = min(k, seen)
