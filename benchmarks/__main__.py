@@ -5,7 +5,7 @@ import importlib
 import sys
 from pathlib import Path
 
-from gpusim.runtime import jit
+from gpusim.runtime import pricing
 
 from . import report
 from .harness import Options
@@ -23,7 +23,7 @@ def main() -> int:
     arguments = parser.parse_args()
     options = Options(arguments.smiles, arguments.unseen or [arguments.smiles])
     # As in a process that has loaded its kernels. New processes have rows of their own.
-    jit.STARTUP_SECONDS = 0
+    pricing.STARTUP_SECONDS = 0
     rows = []
     for suite in arguments.suite:
         for group in importlib.import_module(f"benchmarks.{suite}").GROUPS:

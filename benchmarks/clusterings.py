@@ -1,6 +1,5 @@
 """Comparing clusterings, beside scikit-learn, genieclust, Soprano and SciPy."""
 
-import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -21,7 +20,6 @@ from sklearn.metrics.cluster import contingency_matrix
 from soprano.analyse.phylogen import metrics as soprano
 
 import gpusim
-from gpusim.runtime import jit
 
 from .harness import Options, Row, best_time, peak_megabytes, race, run_python
 
@@ -68,7 +66,7 @@ def versus(
     job: str, ours: Callable, peer: str, theirs: Callable, pair: Any, target: float | None = 2, kernels: bool = True
 ) -> Row:
     """Race two functions of one input, as in a process that has loaded its kernels, or one that has not."""
-    with patch.object(jit, "STARTUP_SECONDS", 0 if kernels else math.inf):
+    with patch.dict("os.environ", GPUSIM_ENGINE="cpu" if kernels else "gemm"):
         return race(job, partial(ours, *pair), peer, partial(theirs, *pair), close, target, BUDGET)
 
 
@@ -291,10 +289,10 @@ def memory(options: Options) -> Iterator[Row]:
         job = f"memory for every score, {millions}M labels, {millions * 100:,}k clusters"
         yield Row(job, used, "4 × the labels", 64 * millions, unit="MB")
     chain = (
-        "import numpy as np; from gpusim.runtime import jit; n = 100_000; step = np.arange(n - 1.0)\n"
+        "import os, numpy as np; n = 100_000; step = np.arange(n - 1.0)\n"
         "tree = np.column_stack([step + 1, np.where(step, n + step - 1, 0), step, step + 2])\n"
         "other = tree.copy(); other[:, 0] = np.random.default_rng(0).permutation(step + 1)\n"
-        "jit.STARTUP_SECONDS = np.inf  # keeps the compiler out of the figure"
+        "os.environ['GPUSIM_ENGINE'] = 'gemm'  # keeps the compiler out of the figure"
     )
     used = extra(chain, "gpusim.fowlkes_mallows_curve(tree, other)")
     yield Row("memory for the B_k curve, 100k leaves", used, "500 bytes a leaf", 50, unit="MB")

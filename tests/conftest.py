@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from gpusim import backend
-from gpusim.engines.cuda.launch import Kernel
-from gpusim.runtime import jit
+from gpusim.runtime import pricing
 
 from . import standin
 from .standin import shim
@@ -26,6 +25,15 @@ def require_tool(problem):
     """Skip a test for want of a tool, except in CI, which must have them all."""
     if problem:
         (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(problem)
+
+
+@pytest.fixture(autouse=True)
+def _no_history(monkeypatch):
+    """Under "auto" the engine depends on earlier jobs. Here it is never Numba's, unless a test asks for that."""
+    monkeypatch.delenv("GPUSIM_ENGINE", raising=False)
+    monkeypatch.setattr(pricing, "STARTUP_SECONDS", math.inf)
+    for name in "_lost_seconds", "_looked_up", "_in_use", "_failed", "_ledger":
+        monkeypatch.setattr(pricing, name, type(getattr(pricing, name))())
 
 
 def array_module(name, request):
@@ -48,10 +56,8 @@ def xp(request):
 @pytest.fixture(params=["gemm-numpy", "cpu-numpy", "gemm-standin", "cuda-standin", "gemm-cupy", "cuda-cupy"])
 def engine(request, monkeypatch):
     name, module = request.param.split("-")
-    monkeypatch.setattr(jit, "STARTUP_SECONDS", 0 if name == "cpu" else math.inf)
-    if name == "gemm":
-        monkeypatch.setattr(Kernel, "passes", lambda *_: False)
-    elif request.param == "cuda-standin":
+    monkeypatch.setenv("GPUSIM_ENGINE", name)
+    if request.param == "cuda-standin":
         require_tool(shim.PROBLEM)
     return array_module(module, request)
 
@@ -59,4 +65,4 @@ def engine(request, monkeypatch):
 @pytest.fixture(params=["interpreted", "compiled"])
 def kernels(request, monkeypatch):
     """Runs a test with and without the Numba kernels that small jobs do not wait for."""
-    monkeypatch.setattr(jit, "STARTUP_SECONDS", 0 if request.param == "compiled" else math.inf)
+    monkeypatch.setenv("GPUSIM_ENGINE", "cpu" if request.param == "compiled" else "gemm")

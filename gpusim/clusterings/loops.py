@@ -31,7 +31,7 @@ def threads_for(xp: Namespace, n_items: int) -> int | None:
 def bind(kernel: Kernel, python_seconds: float, *arguments: Any) -> Callable[..., Any]:
     """The kernel, or its Python form, with its leading arguments: int64 vectors and named tuples of them."""
     function = kernel.if_worthwhile(python_seconds)
-    return partial(function, *(arguments if function is kernel else map(_for_python, arguments)))
+    return partial(function, *(map(_for_python, arguments) if function is kernel.python else arguments))
 
 
 def _for_python(argument: Any) -> Any:

@@ -10,7 +10,7 @@ from .. import backend
 from ..backend import Placement
 from ..fingerprints import Fingerprints
 from ..rows import Operands, Rows, storage
-from ..runtime import jit
+from ..runtime import pricing
 from ..runtime.threads import get_num_threads
 from .base import Emit, Engine, Hits, Job
 from .gemm import Gemm, check_values
@@ -55,11 +55,11 @@ def choose(job: Job, n_pairs: int | None = None) -> Engine:
     width = job.x.shape[1]
     if job.on_bits and 0 < width <= MAX_CPU_BITS:
         seconds = width * (n_pairs * GEMM_PER_PRODUCT + (len(job.x) + len(job.y)) * UNPACK_PER_BIT)
-        if jit.worth_compiling("bits", seconds + n_pairs * FORMULA_PER_PAIR + 1e-4):
+        if pricing.worth_compiling("bits", seconds + n_pairs * FORMULA_PER_PAIR + 1e-4):
             from .cpu import Cpu
 
             return Cpu()
-    elif jit.worth_compiling("formula", n_pairs * FORMULA_PER_PAIR):
+    elif pricing.worth_compiling("formula", n_pairs * FORMULA_PER_PAIR):
         from .cpu import FUSED_GEMM
 
         return FUSED_GEMM

@@ -8,8 +8,8 @@ import numpy as np
 from .. import backend
 from ..backend import Array
 from ..engines import Hits
-from ..engines.ranking import rank_rows
-from ..runtime import jit
+from ..runtime import jit, pricing
+from ..runtime.heaps import rank_rows
 from ..runtime.threads import run_tasks
 
 SORT_SECONDS_PER_HIT = 1e-7
@@ -58,7 +58,7 @@ def compress(parts: list[Hits], n_rows: int, mirrored: bool = False, scored: boo
     if (
         backend.on_device(parts[0].rows)
         or n_hits < 500
-        or not jit.worth_compiling("hits", n_hits * SORT_SECONDS_PER_HIT)
+        or not pricing.worth_compiling("hits", n_hits * SORT_SECONDS_PER_HIT)
     ):
         return _sorted_rows(parts, n_rows, mirrored, scored)
     indptr = np.zeros(n_rows + 2, np.int64)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engines import Job
-from ..engines.ranking import sift_down
+from ..runtime.heaps import sift_down
 from ..runtime.jit import Kernel
 from .collect import collect
 from .compress import compress

@@ -2,7 +2,8 @@
 
 Numba's own cache checks only the kernel's file, and lets two processes that compile different signatures of
 one function overwrite each other's code. So each signature is cached as a function of its own, named by a
-hash of the signature, the processor and the package's source.
+hash of the signature, the processor and the source. That is the kernel's own folder and this one, so a kernel
+may call code from nowhere else.
 
 Kernels run without the GIL and without Numba's allocator: they take C-contiguous arrays, numbers, tuples of
 those and `Constant`s, and return numbers. The caller allocates.
@@ -10,9 +11,9 @@ those and `Constant`s, and return numbers. The caller allocates.
 
 import hashlib
 import os
-import sys
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from pickle import UnpicklingError
@@ -21,26 +22,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from . import pricing
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# What importing Numba and loading a cached kernel costs.
-STARTUP_SECONDS = 0.4
-LATER_SHARE = 0.02  # of that, for further kernels
+# Each formula makes variants of its own. Past this many files in a folder, the oldest go.
+MAX_CACHED_FILES = 600
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 HELPER_OPTIONS = {**OPTIONS, "forceinline": True}
 
 _lock = threading.RLock()
 _unregistered: list[Callable[..., Any]] = []
-_seconds_without: dict[str, float] = {}
-
-
-def worth_compiling(family: str, seconds: float) -> bool:
-    """Whether to use a family of kernels for a job that takes about `seconds` without them.
-
-    Small jobs do not wait for the compiler, until together they have cost what it would have.
-    """
-    _seconds_without[family] = _seconds_without.get(family, 0.0) + seconds
-    return _seconds_without[family] >= STARTUP_SECONDS * (LATER_SHARE if "numba" in sys.modules else 1)
 
 
 def helper(function: Function) -> Function:
@@ -77,54 +69,92 @@ def _kinds(arguments: tuple[Any, ...]) -> Hashable:
     return tuple(kinds)
 
 
-@cache
-def _environment_digest() -> bytes:
-    from numba.core.registry import cpu_target
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
 
-    sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py")))
-    return hashlib.sha256(sources + repr(cpu_target.target_context.codegen().magic_tuple()).encode()).digest()
+
+@cache
+def _source_digest(folder: Path) -> str:
+    files = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return _digest(b"".join(file.read_bytes() for file in files))
+
+
+def _prune(cache_folder: Path, source: str) -> None:
+    """Delete the kernels of other sources, and the oldest of too many."""
+    with suppress(OSError):  # another process got there first
+        files = sorted(cache_folder.glob("*.nb[ci]"), key=lambda file: file.stat().st_mtime)
+        kept = [file for file in files if source in file.name][-MAX_CACHED_FILES:]
+        for file in set(files).difference(kept):
+            file.unlink()
 
 
 def _compile(function: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
     import numba
+    from numba.core.registry import cpu_target
     from numba.extending import register_jitable
 
     while _unregistered:
         register_jitable(**HELPER_OPTIONS)(_unregistered.pop())
-    digest = hashlib.sha256(_environment_digest())
-    digest.update(repr(signature).encode())
+    source = _source_digest(Path(function.__code__.co_filename).parent)
+    target = _digest(repr((signature, cpu_target.target_context.codegen().magic_tuple())).encode())
     variant = FunctionType(function.__code__, function.__globals__)
-    variant.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
+    variant.__qualname__ = f"{function.__name__}_{source}_{target}"
     try:
         dispatcher = numba.njit(variant, nogil=True, cache=True, **OPTIONS)
-        return dispatcher.compile(signature)
+        compiled = dispatcher.compile(signature)
     except (RuntimeError, OSError, EOFError, UnpicklingError):  # the cache is read-only, full or damaged
         return numba.njit(variant, nogil=True, **OPTIONS).compile(signature)
+    if dispatcher.stats.cache_misses:
+        _prune(Path(dispatcher.stats.cache_path), source)
+    return compiled
+
+
+def require_numba() -> None:
+    """Raise a `CompileError` unless Numba imports, and is on."""
+    try:
+        import numba
+    except Exception as error:
+        raise pricing.CompileError(f"Numba fails to import: {error}") from error
+    if numba.config.DISABLE_JIT:
+        raise pricing.CompileError("NUMBA_DISABLE_JIT is set")
 
 
 class Kernel:
-    """Decorator: calling the result runs the function compiled, and `.python` runs it as it stands."""
+    """Decorator: calling the result runs the function compiled, or raises a `CompileError`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.python = function
         self._by_kind: dict[Hashable, Callable[..., Any]] = {}
         self._by_signature: dict[Hashable, Callable[..., Any]] = {}
 
+    def _compiled(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+        require_numba()
+        from numba import typeof
+
+        with _lock:
+            signature = tuple(map(typeof, arguments))
+            if signature not in self._by_signature:
+                try:
+                    self._by_signature[signature] = _compile(self.python, signature)
+                except Exception as error:
+                    raise pricing.CompileError(
+                        f"its {self.python.__name__} kernel does not compile: {error}"
+                    ) from error
+            return self._by_signature[signature]
+
     def __call__(self, *arguments: Any) -> Any:
         kind = _kinds(arguments)
         if (compiled := self._by_kind.get(kind)) is None:
-            with _lock:
-                import numba
-
-                signature = tuple(numba.typeof(argument) for argument in arguments)
-                if signature not in self._by_signature:
-                    self._by_signature[signature] = _compile(self.python, signature)
-                compiled = self._by_kind[kind] = self._by_signature[signature]
+            compiled = self._by_kind[kind] = self._compiled(arguments)
         return compiled(*arguments)
+
+    def or_python(self, *arguments: Any) -> Any:
+        """Run the function compiled, or as it stands if it does not compile."""
+        return pricing.fastest(self.python.__qualname__, 0, lambda: self(*arguments), lambda: self.python(*arguments))
 
     def if_worthwhile(self, seconds: float) -> Callable[..., Any]:
         """This kernel, or its plain function while jobs of about `seconds` do not repay compiling."""
-        return self if worth_compiling(self.python.__qualname__, seconds) else self.python
+        return self.or_python if pricing.worth_compiling(self.python.__qualname__, seconds) else self.python
 
 
 if hasattr(os, "register_at_fork"):

@@ -60,7 +60,7 @@ def test_ties_and_inversions_follow_the_row_order(kernels, monkeypatch, n, metho
 
 
 def test_100_000_leaves_in_opposite_chains(monkeypatch):
-    monkeypatch.setattr("gpusim.runtime.jit.STARTUP_SECONDS", 0)
+    monkeypatch.setenv("GPUSIM_ENGINE", "cpu")
     n = 100_000
     found = fowlkes_mallows_curve(chain(np.arange(n)), chain(np.arange(n)[::-1]))
     size = n + 1 - found.k

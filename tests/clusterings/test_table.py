@@ -92,7 +92,7 @@ def test_results_come_back_where_the_input_lives(xp):
 
 
 def test_many_distinct_labels_need_no_square_array(monkeypatch):
-    monkeypatch.setattr("gpusim.runtime.jit.STARTUP_SECONDS", np.inf)
+    monkeypatch.setenv("GPUSIM_ENGINE", "gemm")
     labels = np.arange(100_000)
     tracemalloc.start()
     try:

@@ -150,7 +150,7 @@ def test_nan_is_refused_even_with_nothing_to_compare(engine):
 def test_a_library_is_prepared_once(monkeypatch):
     from gpusim.engines.cpu import layout
 
-    monkeypatch.setattr(gpusim.runtime.jit, "STARTUP_SECONDS", 0)
+    monkeypatch.setenv("GPUSIM_ENGINE", "cpu")
     library = Fingerprints.from_dense(random_bits(4, 700, 100))
     first = top_k(library[:90], library, k=2, device="cpu")
     monkeypatch.setattr(layout, "library_of", None)

@@ -18,9 +18,9 @@ ROOT = Path(__file__).parents[2]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process controls")
 
 COMPILED = """
-import numpy as np, gpusim
+import os, numpy as np, gpusim
 from tests.oracle import bit_matrix, random_bits, ranking
-gpusim.runtime.jit.STARTUP_SECONDS = 0
+os.environ["GPUSIM_ENGINE"] = "cpu"
 X = random_bits(0, 700, 900)
 def check(metric="tanimoto", X=X):
     assert (gpusim.pairwise_similarity(X, metric=metric) == bit_matrix(X, X, metric)).all()

@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import backend
 from ...backend import Array
-from ...runtime import jit
+from ...runtime import jit, pricing
 from ...runtime.threads import run_tasks, spans
 from ..inputs import Codes
 from ..loops import ITEMS_PER_STEP, shares
@@ -55,7 +55,7 @@ def _bincount_pairs(a: Codes, b: Codes, span: slice) -> Array | None:
 
 def _count_on_host(a: Codes, b: Codes) -> np.ndarray | None:
     n_items, n_cells = len(a.values), a.width * b.width
-    compiled = jit.worth_compiling("count_pairs", n_items * BINCOUNT_SECONDS_PER_ITEM)
+    compiled = pricing.worth_compiling("count_pairs", n_items * BINCOUNT_SECONDS_PER_ITEM)
     step = ITEMS_PER_STEP if compiled else max(HOST_BLOCK, 4 * n_cells)
     tables, strayed = [], False
 

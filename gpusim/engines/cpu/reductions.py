@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
+from ...runtime.heaps import is_worse, sift_down
 from ...runtime.jit import HELPER_OPTIONS, helper
-from ..ranking import is_worse, sift_down
 from .formula import Formula, score
 from .layout import Library, Queries
 from .simd import LANES, LINE_BYTES, lowest_bit, prefetch, reaching, without_lowest_bit

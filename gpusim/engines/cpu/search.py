@@ -6,10 +6,10 @@ from typing import Any, cast
 import numpy as np
 
 from ...fingerprints import Fingerprints
+from ...runtime.heaps import rank
 from ...runtime.jit import Kernel
 from ...runtime.threads import run_tasks, spans
 from ..base import Emit, Hits, Job, merge_top_k
-from ..ranking import rank
 from . import layout
 from .formula import formula_for
 from .layout import NOT_IN_LIBRARY, Queries

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...backend import Namespace
 from ...metrics import Metric
+from ...runtime.pricing import engine_name
 from . import source
 
 PLAIN_THREADS = 256
@@ -48,6 +49,8 @@ class Kernel:
 
     def passes(self, xp: Namespace, check: Callable[[], bool]) -> bool:
         """Whether this kernel works on the current card, as its first `check()` in this process found."""
+        if engine_name() == "gemm":
+            return False
         key = xp, xp.cuda.Device().id, self
         if key not in _verdicts:
             try:

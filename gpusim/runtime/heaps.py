@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..runtime.jit import Kernel, helper
+from .jit import Kernel, helper
 
 # Shorter rows sort faster by insertion.
 SHORT_ROW = 24
