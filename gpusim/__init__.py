@@ -17,6 +17,7 @@ from .fingerprints import Fingerprints
 from .io import read_fps, read_smiles, write_fps
 from .metrics import Tversky
 from .neighbors import ButinaClusters, Neighbors, TopK, butina, leader, maxmin, threshold_search, top_k
+from .rows import Vectors
 from .runtime.threads import get_num_threads, set_num_threads
 from .similarity import (
     continuous_dice,
@@ -43,6 +44,7 @@ __all__ = [
     "Table",
     "TopK",
     "Tversky",
+    "Vectors",
     "butina",
     "compare_clusterings",
     "confmat",

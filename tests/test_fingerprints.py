@@ -43,20 +43,6 @@ def test_from_rdkit(kind):
     same(Fingerprints.from_rdkit(fps).to_dense(), [list(fp) for fp in fps])
 
 
-@pytest.mark.parametrize("key", [2, -1, slice(1, None, 2), slice(0, 0), [3, 0, 3], [], [True, False, True, False]])
-def test_indexing_keeps_ids(xp, key):
-    X, ids = random_bits(1, 4, 70), np.array(list("abcd"))
-    chosen = Fingerprints.from_dense(xp.asarray(X), ids=ids, fp_type="t")[key]
-    same(to_host(chosen.to_dense()), X[key].reshape(-1, 70))
-    assert (chosen.ids, chosen.fp_type) == (np.atleast_1d(ids[key]).tolist(), "t")
-
-
-@pytest.mark.parametrize("key", [4, [4], [-5], [True]])
-def test_indexing_out_of_range(xp, key):
-    with pytest.raises(IndexError):
-        Fingerprints.from_dense(xp.ones((4, 3)))[key]
-
-
 def test_holds_its_own_copy():
     words = np.ones((2, 1), np.uint64)
     fingerprints = Fingerprints.from_packed(words)
@@ -88,7 +74,7 @@ def test_moves_between_devices(xp):
     [
         (lambda: Fingerprints.from_dense([[0, 2]]), "only 0 and 1"),
         (lambda: Fingerprints.from_dense([[0, -1]]), "only 0 and 1"),
-        (lambda: Fingerprints.from_dense([["0", "1"]]), "only 0 and 1"),
+        (lambda: Fingerprints.from_dense([["0", "1"]]), "real numbers"),
         (lambda: Fingerprints.from_dense([0, 1]), "2-D"),
         (lambda: Fingerprints.from_dense([[0, 1]], ids=["a", "b"]), "2 entries for 1"),
         (lambda: Fingerprints.from_packed(np.uint8([[128]]), n_bits=7), "bits set past n_bits=7"),

@@ -1,5 +1,6 @@
-"""The packed fingerprint type."""
+"""The containers of bits and of counts."""
 
+from .counted import CountFingerprints
 from .packed import Fingerprints
 
-__all__ = ["Fingerprints"]
+__all__ = ["CountFingerprints", "Fingerprints"]

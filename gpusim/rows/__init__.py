@@ -1,4 +1,4 @@
-"""Turns whatever users pass into the two things that engines take: `Fingerprints` or `Vectors`."""
+"""Turns whatever users pass into the containers that engines take."""
 
 from .coerce import Operands, Rows, as_numbers, as_operands, awaits_packing, packed, storage, to_card
 from .vectors import Vectors

@@ -1,16 +1,14 @@
 """Input coercion and the checks that concern both sides of a comparison."""
 
-import sys
-from dataclasses import replace
-from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import backend
+from ..arrays import real_array, unwrapped
 from ..backend import Array
-from ..fingerprints import Fingerprints, bits
-from ..fingerprints.packed import canonical_csr, require_one_type
+from ..container import Container, require_one_type
+from ..fingerprints import CountFingerprints, Fingerprints, bits
 from ..metrics import Metric
 from . import rdkit_vectors
 from .vectors import Vectors
@@ -31,72 +29,71 @@ class Operands(NamedTuple):
     dtype: np.dtype  # of the scores, unless the user asks for another
 
 
-def storage(rows: Rows) -> Any:
-    """The array that holds the rows, which says where they live."""
-    return rows.words if isinstance(rows, Fingerprints) else rows.data
+def storage(rows: Rows) -> Array:
+    """The array that holds the rows. For a saved library of bits, that reads them all."""
+    return rows.arrays[0]
 
 
 def to_card(rows: Rows) -> Rows:
     """Dense rows, copied to the current GPU."""
-    if isinstance(rows, Fingerprints):
-        return rows.to("cuda")
-    return replace(rows, data=backend.move(rows.data, backend.require_gpu()))
+    return rows.to("cuda")
 
 
-def _frame_values(frame: Any) -> Any:
-    """A DataFrame's numbers, which `numpy.asarray` would make dense, or box one by one if their types differ."""
-    dtypes = set(frame.dtypes)
-    if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
-        return frame.sparse.to_coo()
-    plain = [getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes]
-    if not plain or not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in plain):
-        return frame
-    if any(hasattr(dtype, "na_value") for dtype in dtypes) and frame.isna().any(axis=None):
-        return frame.to_numpy(np.float64, na_value=np.nan)
-    return frame.to_numpy(np.result_type(*plain))
+def _coerced(value: Any, name: str) -> Any:
+    """`value` as a container, a canonical CSR matrix, or a real array of any shape."""
+    if isinstance(value, Container) or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+        return value
+    value = [value] if rdkit_vectors.is_rdkit_vector(value) else unwrapped(value)
+    if isinstance(value, list | tuple):
+        first = next((element for element in value if element is not None), None)
+        if isinstance(first, Container):
+            return first.concatenate(value)
+        if rdkit_vectors.is_rdkit_vector(first):
+            return _coerced(rdkit_vectors.convert(value, first, name), name)
+    return real_array(value, name)
 
 
 def as_numbers(value: Any, name: str) -> Any:
-    """`value` as `Fingerprints`, a canonical CSR matrix, or a real array of any shape."""
-    if isinstance(value, Fingerprints):
-        return value
-    if isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ())):
-        value = _frame_values(value)
-    if rdkit_vectors.is_rdkit_vector(value):
-        value = [value]
-    if type(value).__module__.startswith("cupyx.scipy.sparse"):
-        value = value.get()
-    if getattr(value, "ndim", 0) == 1 and getattr(value.dtype, "kind", "") == "O":
-        value = value.tolist()  # such as a pandas column of vectors
-    if isinstance(value, list | tuple):
-        first = next((element for element in value if element is not None), None)
-        if isinstance(first, np.ma.MaskedArray):
-            value = np.ma.array(value)  # keeps the masks, for `as_array` to refuse
-        if isinstance(first, Fingerprints):
-            return Fingerprints.concatenate(value)
-        if rdkit_vectors.is_rdkit_vector(first):
-            return as_numbers(rdkit_vectors.convert(value, first, name), name)
-    array = canonical_csr(value) if backend.is_sparse(value) else backend.as_array(value, name)
-    if array.dtype == object:
-        for element in array.flat:
-            if not isinstance(element, Number | np.bool_) or isinstance(element, complex):
-                raise TypeError(f"{name} must hold real numbers, none missing, but holds {element!r:.60}")
-        try:
-            array = array.astype(np.float64)
-        except OverflowError:
-            raise ValueError(f"{name} holds a number too large for float64; scale it down") from None
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    return array
+    """`value` as fingerprints, a canonical CSR matrix, or a real array of any shape. `Vectors` give their array."""
+    numbers = _coerced(value, name)
+    return numbers.data if isinstance(numbers, Vectors) else numbers
 
 
 def _is_narrow_float(numbers: Any) -> bool:
-    return not isinstance(numbers, Fingerprints) and numbers.dtype.kind == "f" and numbers.dtype.itemsize <= 4
+    if isinstance(numbers, Container):
+        return isinstance(numbers, Vectors) and _is_narrow_float(numbers.data)
+    return numbers.dtype.kind == "f" and numbers.dtype.itemsize <= 4
+
+
+def _packed_or_whether_bits(numbers: Any, max_packed_bytes: float) -> Array | bool:
+    """The words of a matrix of 0 and 1, if they are worth making. Otherwise, whether it is such a matrix."""
+    packed_bytes = 8 * numbers.shape[0] * bits.n_words(numbers.shape[1])
+    if backend.is_sparse(numbers):
+        all_bits = bool((numbers.data == 1).all())
+        is_compact = numbers.shape[1] <= MAX_PACKED_SPARSE_WIDTH and packed_bytes <= max(SMALL_BYTES, 8 * numbers.nnz)
+        return bits.pack_sparse(numbers) if all_bits and is_compact else all_bits
+    if packed_bytes > max_packed_bytes and not backend.on_device(numbers):
+        return all(bits.as_bits(numbers[rows]) is not None for rows in bits.row_chunks(numbers, numbers.shape[1]))
+    with backend.place("auto", numbers).active():
+        words = bits.pack(numbers)
+    return False if words is None else words
+
+
+def _bits_of(vectors: Vectors) -> Fingerprints | bool:
+    words = _packed_or_whether_bits(vectors.data, np.inf)
+    if isinstance(words, bool):
+        return words
+    return Fingerprints.assemble((words,), vectors.shape[1], vectors.ids, vectors.fp_type)
 
 
 def _as_rows(numbers: Any, name: str, one_row_allowed: bool, max_packed_bytes: float) -> Rows:
     if isinstance(numbers, Fingerprints):
         return numbers
+    if isinstance(numbers, Vectors):  # they score as their array would, so 0 and 1 are packed here too, once
+        found = numbers.all_bits or numbers.prepared("bits", _bits_of)
+        return numbers.as_argument(name, found) if isinstance(found, bool) else found
+    if isinstance(numbers, CountFingerprints):
+        raise TypeError(f"{name} is CountFingerprints, which no engine takes yet")
     if numbers.shape == (0,):
         numbers = numbers.reshape(0, 0)
     elif numbers.ndim == 1 and one_row_allowed:
@@ -106,32 +103,22 @@ def _as_rows(numbers: Any, name: str, one_row_allowed: bool, max_packed_bytes: f
             f"{name} must be 2-D, one vector to a row, but has shape {numbers.shape}; "
             f"use {name}[None] for one vector, or {name}.reshape(len({name}), -1) for images or volumes"
         )
-    packed_bytes = 8 * numbers.shape[0] * bits.n_words(numbers.shape[1])
-    if backend.is_sparse(numbers):
-        all_bits = bool((numbers.data == 1).all())
-        if (
-            all_bits
-            and numbers.shape[1] <= MAX_PACKED_SPARSE_WIDTH
-            and packed_bytes <= max(SMALL_BYTES, 8 * numbers.nnz)
-        ):
-            return Fingerprints(bits.pack_sparse(numbers), numbers.shape[1])
-        return Vectors(numbers, name, all_bits)
-    if packed_bytes > max_packed_bytes and not backend.on_device(numbers):
-        chunks = bits.row_chunks(numbers, numbers.shape[1])
-        return Vectors(numbers, name, all(bits.as_bits(numbers[rows]) is not None for rows in chunks))
-    with backend.place("auto", numbers).active():
-        words = bits.pack(numbers)
-    return Vectors(numbers, name) if words is None else Fingerprints(words, numbers.shape[1])
+    words = _packed_or_whether_bits(numbers, max_packed_bytes)
+    if isinstance(words, bool):
+        return Vectors.borrowed(numbers, name, words)
+    return Fingerprints.assemble((words,), numbers.shape[1])
 
 
 def awaits_packing(rows: Rows) -> bool:
     """Whether these are dense bits that `as_operands` left to be packed a part at a time."""
-    return isinstance(rows, Vectors) and rows.all_bits and not backend.is_sparse(rows.data)
+    return isinstance(rows, Vectors) and rows.all_bits and not rows.is_sparse
 
 
 def packed(rows: Rows) -> Rows:
     """The rows, packed if they await that."""
-    return Fingerprints.from_dense(storage(rows)) if awaits_packing(rows) else rows
+    if not awaits_packing(rows):
+        return rows
+    return Fingerprints.from_dense(storage(rows), ids=rows.ids, fp_type=rows.fp_type)
 
 
 def _are_bits(rows: Rows) -> bool:
@@ -151,14 +138,14 @@ def _check_comparable(x: Rows, y: Rows, names: tuple[str, str]) -> None:
         raise ValueError(
             f"{names[0]} has {x.shape[1]} features and {names[1]} has {y.shape[1]}; the widths must be equal"
         )
-    require_one_type(getattr(x, "fp_type", None), getattr(y, "fp_type", None), names)
+    require_one_type(x.fp_type, y.fp_type, names)
 
 
 def as_operands(
     X: Any, Y: Any | None, metric: Metric, names: tuple[str, str] = ("X", "Y"), max_packed_bytes: float = np.inf
 ) -> Operands:
     """Coerce and check `X` and `Y`; a `Y` of None compares `X` with itself. Dense 0/1 input is packed."""
-    given: list[Array] = [as_numbers(X, names[0])] + ([] if Y is None else [as_numbers(Y, names[1])])
+    given: list[Any] = [_coerced(X, names[0])] + ([] if Y is None else [_coerced(Y, names[1])])
     sides = [
         _as_rows(numbers, name, Y is not None, max_packed_bytes) for numbers, name in zip(given, names, strict=False)
     ]

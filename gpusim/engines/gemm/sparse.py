@@ -67,7 +67,7 @@ def _as_operand(rows: Rows, masked: bool) -> Operand:
     if dense.n_rows * dense.width > MAX_ENTRIES:
         return dense
     values = dense.block(slice(None), slice(0, dense.width), np.result_type(dense.data.dtype, np.float64))
-    return SparseOperand(Vectors(csr_array(values), dense.name), masked)
+    return SparseOperand(Vectors.borrowed(csr_array(values), dense.name), masked)
 
 
 def _locator(columns: np.ndarray, places: np.ndarray, width: int) -> Locate:

@@ -1,0 +1,182 @@
+"""What `Fingerprints`, `CountFingerprints` and `Vectors` share: rows that never change, with their ids and type."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from . import backend
+from .backend import Array, Placement, namespace
+
+Prepared = TypeVar("Prepared")
+Arrays = tuple[Array, ...]
+Ids = Sequence[Any] | None
+
+
+class Container(ABC):
+    """Rows of one width, on the host or on a GPU. A subclass says only how its arrays hold them."""
+
+    unit: ClassVar[str] = "features"  # what the width counts
+    ndim = 2
+    is_sparse = False  # whether the rows are a SciPy matrix
+
+    shape: tuple[int, int]
+    ids: Ids
+    fp_type: str | None
+    _prepared: dict[Hashable, Any]
+
+    @abstractmethod
+    def _hold(self, *arrays: Array) -> int:
+        """Keep these arrays, whose values are valid, and give the number of rows in them."""
+
+    @property
+    @abstractmethod
+    def arrays(self) -> Arrays:
+        """The arrays that hold the rows, as `assemble` takes them."""
+
+    def _take(self, rows: slice | Array) -> Arrays:
+        """The arrays of some rows: a slice, or row numbers that are in range and live where the rows do."""
+        return (self.arrays[0][rows],)
+
+    @classmethod
+    def _join(cls, parts: list[Arrays], placement: Placement) -> Arrays:
+        return (placement.home.concatenate([placement.deliver(arrays[0]) for arrays in parts]),)
+
+    def _set(self, arrays: Arrays, width: int, ids: Ids, fp_type: str | None) -> None:
+        self.shape, self.ids, self.fp_type, self._prepared = (self._hold(*arrays), width), ids, fp_type, {}
+        if ids is not None and len(ids) != self.shape[0]:
+            raise ValueError(f"ids has {len(ids)} entries for {self.shape[0]} rows")
+
+    @classmethod
+    def assemble(cls, arrays: Arrays, width: int, ids: Ids = None, fp_type: str | None = None) -> Self:
+        """A container that takes over valid arrays and ids, with no copy and no look at their values."""
+        self = cls.__new__(cls)
+        self._set(arrays, width, ids, fp_type)
+        return self
+
+    @classmethod
+    def concatenate(cls, parts: Iterable[Self]) -> Self:
+        """The rows of one or more sets of one width and type, in order. It has ids if every part has."""
+        parts = list(parts)
+        kind = cls.kind()
+        if not parts or not all(isinstance(part, kind) for part in parts):
+            raise TypeError(f"parts must be one or more {kind.__name__}, and nothing else")
+        fp_type = next((part.fp_type for part in parts if part.fp_type), None)
+        for part in parts:
+            require_one_type(fp_type, part.fp_type, ("one part", "another"))
+        parts = [part for part in parts if part.shape != (0, 0)] or parts  # an empty file may state no width
+        if len(widths := {part.shape[1] for part in parts}) > 1:
+            raise ValueError(f"the parts mix widths of {sorted(widths)} {cls.unit}; make them all the same way")
+        ids = None if any(part.ids is None for part in parts) else [name for part in parts for name in part.ids or ()]
+        placement = backend.place("auto", *(part.anchor for part in parts))
+        with placement.active():
+            return kind.assemble(cls._join([part.arrays for part in parts], placement), widths.pop(), ids, fp_type)
+
+    @classmethod
+    def kind(cls) -> type[Self]:
+        """Which of the three containers this is."""
+        return next(base for base in cls.__mro__ if Container in base.__bases__)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Self:
+        if isinstance(key, tuple) and len(key) == 2 and (key[1] is ... or _is_whole(key[1])):
+            key = key[0]  # as scikit-learn takes rows
+        if isinstance(key, int | np.integer):
+            if not -len(self) <= key < len(self):
+                raise IndexError(f"index {key} is out of range for {len(self)} rows")
+            start = int(key) % len(self)
+            key = slice(start, start + 1)
+        anchor = self.anchor
+        with backend.place("auto", anchor).active():
+            if isinstance(key, slice):
+                return self._like(self._take(key), None if self.ids is None else self.ids[key])
+            rows = _row_numbers(key, len(self))
+            ids = None if self.ids is None else list(map(self.ids.__getitem__, rows.tolist()))
+            return self._like(self._take(backend.move(rows, namespace(anchor))), ids)
+
+    def _like(self, arrays: Arrays, ids: Ids) -> Self:
+        return self.kind().assemble(arrays, self.shape[1], ids, self.fp_type)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind().__name__}: {len(self):,} × {self.shape[1]:,} {self.unit} on {self.device}>"
+
+    def __sizeof__(self) -> int:
+        # Dask weighs data by this. A search's layout is as large as the rows, and a short id about 64 bytes.
+        return 2 * self.nbytes + 64 * len(self.ids or ())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.kind().assemble, (self.arrays, self.shape[1], self.ids, self.fp_type)
+
+    @property
+    def anchor(self) -> Array:
+        """An array that lives where the rows do, for `backend.place`. Unlike `arrays`, it never reads a file."""
+        return self.arrays[0]
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the rows, without their ids."""
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def device(self) -> str:
+        """Where the rows live: "cpu" or "cuda"."""
+        return "cuda" if backend.on_device(self.anchor) else "cpu"
+
+    def to(self, device: str) -> Self:
+        """These rows on "cpu" or "cuda"."""
+        if device not in ("cpu", "cuda"):
+            raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}")
+        if device == self.device:
+            return self
+        if self.is_sparse:
+            raise ValueError("sparse Vectors stay on the host; make them dense, or CountFingerprints, to move them")
+        xp = np if device == "cpu" else backend.require_gpu()
+        return self._like(tuple(backend.move(array, xp) for array in self.arrays), self.ids)
+
+    def prepared(self, key: Hashable, build: Callable[[Self], Prepared]) -> Prepared:
+        """`build(self)`, computed once: where engines keep their own layout of the rows."""
+        if key not in self._prepared:
+            self._prepared[key] = build(self)
+        return self._prepared[key]
+
+
+def own_ids(ids: Iterable[Any] | None) -> Ids:
+    """A copy of a user's ids. Iterating over an Arrow column would give Arrow's scalars."""
+    return None if ids is None else ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
+
+
+def frozen(array: Array) -> Array:
+    """The array in C order, and read-only if it is NumPy's: CuPy has no such flag."""
+    array = namespace(array).ascontiguousarray(array)
+    if not backend.on_device(array):
+        array.flags.writeable = False
+    return array
+
+
+def require_one_type(a: str | None, b: str | None, names: tuple[str, str]) -> None:
+    """Refuse two fingerprint types that are both stated, and differ."""
+    if a and b and a.split() != b.split():
+        raise ValueError(f"{names[0]} has fingerprint type {a!r} and {names[1]} has {b!r}; make both the same way")
+
+
+def _is_whole(key: Any) -> bool:
+    return isinstance(key, slice) and key == slice(None)
+
+
+def _row_numbers(key: Any, n_rows: int) -> np.ndarray:
+    rows = None if isinstance(key, tuple) else backend.to_host(backend.as_array(key, "the index"))
+    if rows is None or rows.ndim > 1 or (rows.size and rows.dtype.kind not in "biu"):
+        raise TypeError("index by row, with a number, a slice, a 1-D index array or a mask")
+    if rows.dtype.kind == "b":
+        if rows.shape != (n_rows,):
+            raise IndexError(f"the mask has {rows.size} entries for {n_rows} rows")
+        return np.flatnonzero(rows)
+    if rows.size and not -n_rows <= int(rows.min()) <= int(rows.max()) < n_rows:  # CuPy would wrap around
+        raise IndexError(f"an index is out of range for {n_rows} rows")
+    return rows.astype(np.int64).ravel() % max(n_rows, 1)
