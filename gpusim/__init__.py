@@ -10,6 +10,7 @@ from .clusterings import (
     confmat,
     fowles_mallows_index,
     fowlkes_mallows_curve,
+    fowlkes_mallows_index,
     norm_confmat,
     pairwise_agreement,
 )
@@ -53,6 +54,7 @@ __all__ = [
     "dice",
     "fowles_mallows_index",
     "fowlkes_mallows_curve",
+    "fowlkes_mallows_index",
     "get_num_threads",
     "leader",
     "maxmin",

@@ -6,6 +6,8 @@ Narwhals is imported only for a value that speaks one of Arrow's protocols, as P
 from __future__ import annotations
 
 import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,6 +45,34 @@ def series(value: object) -> Series[Any] | None:
     """A column of any library as a Narwhals series. None for anything else."""
     wrapped: Any = _wrap(value)
     return None if hasattr(wrapped, "iter_columns") else wrapped
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """Item i has the value `categories[codes[i]]`, or none if its code is -1."""
+
+    codes: np.ndarray
+    categories: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+def factorize(value: object) -> Categorical | None:
+    """A column of strings or categories, numbered by Arrow with no Python object for each item, if PyArrow is there."""
+    column = series(value)
+    if column is None or not find_spec("pyarrow"):
+        return None
+    import narwhals.stable.v2 as nw
+    import pyarrow
+
+    if column.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return None
+    strings = column.to_arrow()
+    encoded = pyarrow.chunked_array(getattr(strings, "chunks", [strings]), strings.type).dictionary_encode()
+    encoded = encoded.combine_chunks()
+    codes = encoded.indices.cast("int64").fill_null(-1) if encoded.null_count else encoded.indices
+    return Categorical(codes.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False))
 
 
 def _column_values(column: Series[Any]) -> np.ndarray:

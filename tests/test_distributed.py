@@ -155,7 +155,8 @@ def test_clusterings_with_unlike_chunks(client, kind, noise):
     from sklearn.metrics import adjusted_rand_score
 
     random = np.random.default_rng(2)
-    a = np.sort(random.integers(-5, 60, 900)).astype(kind)  # each chunk has labels of its own
+    a = np.sort(random.integers(-5, 60, 900))  # each chunk has labels of its own
+    a = np.char.add("c", a.astype(str)) if kind is str else a
     b = np.arange(900) // 40 + random.integers(3, size=900)
     ours = distributed.compare_clusterings(da.from_array(a, ((0, 5, 400, 0, 495),)), da.from_array(b, 47), noise=noise)
     local = gpusim.compare_clusterings(a, b, noise=noise)
@@ -164,6 +165,21 @@ def test_clusterings_with_unlike_chunks(client, kind, noise):
     same(np.asarray(ours.table), np.asarray(local.table))
     same(ours.table.row_labels, local.table.row_labels)
     assert (ours.adjusted_rand == pytest.approx(adjusted_rand_score(a, b))) == (noise is None)
+
+
+def test_label_images_with_ignored_items(client):
+    from sklearn.metrics import adjusted_rand_score
+
+    a, b = np.random.default_rng(0).integers(0, 4, (2, 6, 7, 5))
+    kept = (a != 0) & (b != 0)
+    for other in (da.from_array(b, (4, 7, 2)), b):
+        ours = distributed.compare_clusterings(da.from_array(a, (3, 4, 5)), other, ignore=0)
+        assert ours.n_items == kept.sum()
+        assert ours.adjusted_rand == pytest.approx(adjusted_rand_score(a[kept], b[kept]))
+    with pytest.raises(TypeError, match="noise='0' is not the label 0"):
+        distributed.compare_clusterings(da.from_array(a), b, noise="0")
+    with pytest.raises(ValueError, match="b must be a vector of labels or a label image"):
+        distributed.compare_clusterings(da.zeros((2, 2)), [[0, 1], [2, 3]])
 
 
 def test_other_label_inputs(client):

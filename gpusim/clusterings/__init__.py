@@ -5,13 +5,14 @@ reads it. Scores use only how often each size and count occurs, so they are the 
 or a sparse table, on either array module, built at once or summed from chunks.
 """
 
-from .confusion import confmat, fowles_mallows_index, norm_confmat
+from .confusion import confmat, fowles_mallows_index, fowlkes_mallows_index, norm_confmat
 from .dendrograms.curve import FowlkesMallowsCurve, fowlkes_mallows_curve
 from .scores.agreement import pairwise_agreement
 from .scores.comparison import SCORES, Comparison, compare_clusterings
 from .scores.matching import Matching
 from .scores.pairs import PairCounts
 from .tables.contingency import contingency_table, sum_tables
+from .tables.special import set_apart
 from .tables.table import Table
 
 __all__ = [
@@ -26,7 +27,9 @@ __all__ = [
     "contingency_table",
     "fowles_mallows_index",
     "fowlkes_mallows_curve",
+    "fowlkes_mallows_index",
     "norm_confmat",
     "pairwise_agreement",
+    "set_apart",
     "sum_tables",
 ]

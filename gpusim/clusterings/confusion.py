@@ -10,6 +10,7 @@ from ..runtime.threads import spans
 from .inputs import Clustering, Codes, Groups, Inputs, Label
 from .scores.comparison import Comparison
 from .tables.contingency import table_of, tabulate
+from .tables.special import set_apart
 from .tables.table import require_dense_room
 
 if TYPE_CHECKING:
@@ -45,12 +46,12 @@ def _counts_and_sizes(inputs: Inputs) -> tuple[Array, Array, Array]:
     return deliver((rows @ columns.T).toarray()), deliver(rows.sum(axis=1)), deliver(columns.sum(axis=1))
 
 
-def confmat(clust1: Clustering, clust2: Clustering, *, device: str | None = None) -> Array:
+def confmat(clust1: Clustering, clust2: Clustering, *, device: backend.DeviceOption = None) -> Array:
     """M[i, j] = the number of items in both cluster i of `clust1` and cluster j of `clust2`, as int64.
 
-    A clustering is a label vector, whose clusters follow the sorted labels, or a list of clusters: index
-    arrays, lists, tuples, sets, ranges, slices or boolean masks. Clusters may be empty, overlap, or leave items
-    out. The matrix is dense; for very many clusters, use `compare_clusterings(...).table`.
+    A clustering is a label vector or image, whose clusters follow the sorted labels, or a list of clusters:
+    index arrays, lists, tuples, sets, ranges, slices or boolean masks. Clusters may be empty, overlap, or leave
+    items out. The matrix is dense; for very many clusters, use `compare_clusterings(...).table`.
 
     Examples
     --------
@@ -64,7 +65,7 @@ def confmat(clust1: Clustering, clust2: Clustering, *, device: str | None = None
         return _counts_and_sizes(inputs)[0]
 
 
-def norm_confmat(clust1: Clustering, clust2: Clustering, *, device: str | None = None) -> Array:
+def norm_confmat(clust1: Clustering, clust2: Clustering, *, device: backend.DeviceOption = None) -> Array:
     """`confmat` with M[i, j] divided by sqrt(size of cluster i × size of cluster j), as float64.
 
     The sizes are the clusters' own, with any items that the other side leaves out. An empty cluster gives 0.
@@ -88,10 +89,15 @@ def norm_confmat(clust1: Clustering, clust2: Clustering, *, device: str | None =
         return normalised
 
 
-def fowles_mallows_index(
-    clust1: Clustering, clust2: Clustering, *, noise: Label = None, device: str | None = None
+def fowlkes_mallows_index(
+    clust1: Clustering,
+    clust2: Clustering,
+    *,
+    noise: Label = None,
+    ignore: Label = None,
+    device: backend.DeviceOption = None,
 ) -> float:
-    """The Fowlkes–Mallows index, under Soprano's spelling: sqrt(W1 × W2).
+    """The Fowlkes–Mallows index, sqrt(W1 × W2). Soprano's spelling, `fowles_mallows_index`, is the same function.
 
     W is the number of pairs of items that are together in both clusterings, over the number together in that
     one. The index is 1 if both sides are all singletons, and 0 if only one is. The arguments are those of
@@ -100,7 +106,10 @@ def fowles_mallows_index(
     Examples
     --------
     >>> import gpusim
-    >>> gpusim.fowles_mallows_index([[0, 1], [2, 3]], [[0, 1], [2], [3]])
+    >>> gpusim.fowlkes_mallows_index([[0, 1], [2, 3]], [[0, 1], [2], [3]])
     0.7071067811865476
     """
-    return Comparison(table_of({"clust1": clust1, "clust2": clust2}, noise, device)).fowlkes_mallows
+    return Comparison(set_apart(table_of({"clust1": clust1, "clust2": clust2}, device), noise, ignore)).fowlkes_mallows
+
+
+fowles_mallows_index = fowlkes_mallows_index

@@ -1,18 +1,25 @@
 """Comparing clusterings whose labels are Dask arrays."""
 
 import math
+from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from .. import backend
-from ..clusterings import Comparison, contingency_table, sum_tables
+from ..backend import Array
+from ..clusterings import Comparison, Table, contingency_table, set_apart, sum_tables
+from ..clusterings.inputs import Clustering, Label
 from ..neighbors import ButinaClusters
 from .tasks import merge_tree, task
 
+HOST_CHUNK = 1 << 22  # items, for labels that are not yet a Dask array
 
-def _label_array(labels: Any, name: str) -> Any:
+
+def _label_array(labels: Any, name: str) -> da.Array:
+    may_be_image = isinstance(labels, da.Array | np.ndarray)  # unlike a list of clusters, or a data frame
     if isinstance(labels, ButinaClusters):
         labels = backend.to_host(labels.labels)
     if hasattr(labels, "to_dask_array"):
@@ -20,14 +27,25 @@ def _label_array(labels: Any, name: str) -> Any:
     if not isinstance(labels, da.Array):
         # A list goes as objects, since a common dtype would turn 1 into "1".
         labels = np.array(labels, object) if isinstance(labels, list | tuple) else np.asarray(labels)
-        labels = da.from_array(labels, chunks=1 << 22, name=False)
-    if labels.ndim != 1:
-        raise ValueError(f"{name} must be a 1-D array of labels, but has shape {labels.shape}")
+        rows = HOST_CHUNK // max(1, math.prod(labels.shape[1:]))
+        labels = da.from_array(labels, chunks={0: max(1, rows)} if labels.ndim else (), name=False)
+    if labels.ndim != 1 and not (labels.ndim and may_be_image):
+        raise ValueError(f"{name} must be a vector of labels or a label image, but has shape {labels.shape}")
     return labels.copy().compute_chunk_sizes() if math.isnan(labels.size) else labels
 
 
-def compare_clusterings(a: Any, b: Any, *, noise: Any = None, device: str | None = None) -> Comparison:
-    """`gpusim.compare_clusterings` for two Dask arrays of labels, whose chunks need not match.
+def _written(numbers: Iterable[float]) -> str:
+    return " × ".join(f"{number:,}" for number in numbers)
+
+
+def _chunk_table(a: Array, b: Array, device: backend.DeviceOption) -> Table:
+    return contingency_table(a.ravel(), b.ravel(), device=device)
+
+
+def compare_clusterings(
+    a: Clustering, b: Clustering, *, noise: Label = None, ignore: Label = None, device: backend.DeviceOption = None
+) -> Comparison:
+    """`gpusim.compare_clusterings` for two Dask arrays of labels, of one shape, whose chunks need not match.
 
     Each chunk's contingency table is made on a worker, and the tables add up by label.
 
@@ -39,13 +57,17 @@ def compare_clusterings(a: Any, b: Any, *, noise: Any = None, device: str | None
     1.0
     """
     a, b = _label_array(a, "a"), _label_array(b, "b")
-    if len(a) != len(b):
-        raise ValueError(f"a has {len(a):,} labels and b has {len(b):,}; they must label the same items")
-    edges = np.union1d(np.cumsum([0, *a.chunks[0]]), np.cumsum(b.chunks[0]))
-    sizes = tuple(np.diff(edges).tolist()) or (0,)
-    chunks = zip(edges, *(labels.rechunk((sizes,)).to_delayed() for labels in (a, b)), strict=False)
+    if a.shape != b.shape:
+        ours, theirs = _written(a.shape), _written(b.shape)
+        raise ValueError(f"a has {ours} labels and b has {theirs}; they must label the same items")
+    edges = [
+        np.union1d(np.cumsum([0, *ours]), np.cumsum(theirs)) for ours, theirs in zip(a.chunks, b.chunks, strict=True)
+    ]
+    sizes = tuple(tuple(np.diff(axis).tolist()) or (0,) for axis in edges)
+    starts = product(*(axis[: len(lengths)] for axis, lengths in zip(edges, sizes, strict=True)))
+    chunks = zip(starts, *(labels.rechunk(sizes).to_delayed().ravel() for labels in (a, b)), strict=True)
     tables = [
-        task(contingency_table, *pair, place=f"in the chunk from item {start:,}", noise=noise, device=device)
+        task(_chunk_table, *pair, place=f"in the chunk from item {_written(start)}", device=device)
         for start, *pair in chunks
     ]
-    return Comparison(merge_tree(sum_tables, tables).compute())
+    return Comparison(set_apart(merge_tree(sum_tables, tables).compute(), noise, ignore))

@@ -53,7 +53,7 @@ def _block_means(matrix: np.ndarray) -> np.ndarray:
 class _Scores:
     """Any part of the similarity matrix, computed or looked up."""
 
-    def __init__(self, X: Any, Y: Any | None, metric: MetricOption, device: str | None) -> None:
+    def __init__(self, X: Any, Y: Any | None, metric: MetricOption, device: backend.DeviceOption) -> None:
         self._metric, self._device, self._matrix = metric, device, None
         if metric == "precomputed":
             self._matrix = as_numbers(X, "X")
@@ -97,7 +97,7 @@ def similarity_heatmap(
     *,
     Y: Any | None = None,
     metric: MetricOption = "tanimoto",
-    device: str | None = None,
+    device: backend.DeviceOption = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the similarity matrix with each cluster's rows together, for any number of rows.

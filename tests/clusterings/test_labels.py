@@ -4,6 +4,8 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 
@@ -61,10 +63,18 @@ HOST_ONLY = {
     "unused categories": pd.Categorical(A, categories=np.arange(30_000)[::-1]),
     "intervals": pd.cut(pd.Series(A), 5),
     "CategoricalIndex": pd.CategoricalIndex(A),
+    "Polars": pl.Series(TOP - A),
+    "Polars strings": pl.Series(NAMES[A]),
+    "Polars categorical": pl.Series(NAMES[A], dtype=pl.Categorical),
+    "Polars enum": pl.Series(NAMES[A], dtype=pl.Enum(NAMES[::-1])),
+    "Arrow": pa.array(A),
+    "Arrow strings": pa.chunked_array([NAMES[A[:9]], NAMES[A[9:]]]),
+    "Arrow dictionaries": pa.chunked_array([pa.array(NAMES[part]).dictionary_encode() for part in (A[:9], A[9:])]),
 }
 
 
 def check_table(table, a, b):
+    a = np.asarray(a) if isinstance(a, pl.Series | pa.ChunkedArray) else a
     a, b = (labels.tolist() if hasattr(labels, "tolist") else labels for labels in (a, b))
     assert table.row_labels.tolist() == sorted(set(a))
     assert table.column_labels.tolist() == sorted(set(b))
@@ -177,6 +187,11 @@ def test_butina_result_stands_for_its_labels():
         pd.Series(["a", "b", None], dtype="string"),
         pd.Series([0, 1, None], dtype="Int64"),
         pd.Categorical(["a", "b", None]),
+        pl.Series([0, 1, None]),
+        pl.Series([True, False, None]),
+        pl.Series(["a", "b", None], dtype=pl.Categorical),
+        pa.array(["a", "b", None]),
+        pa.array([0, 1, None]).dictionary_encode(),
     ],
 )
 def test_missing_labels_are_refused(labels):
@@ -190,7 +205,7 @@ def test_missing_labels_are_refused(labels):
         ([0, 1], ValueError, "clust1 has length 3 and clust2 has length 2"),
         ([], ValueError, "clust2 has length 0"),
         (np.zeros((3, 1), int), ValueError, r"clust2 has shape \(3, 1\)"),
-        (np.zeros((3, 2, 2), int), ValueError, "clust2 has shape"),
+        (np.zeros((3, 2, 2), int), ValueError, "clust2 has shape .* label images must be arrays of one shape"),
         (np.ma.array([0, 1, 2], mask=[0, 1, 0]), ValueError, "clust2 has masked"),
         (np.zeros(3, complex), TypeError, "clust2 has labels of type complex"),
         ([1j, 2j, 3j], TypeError, "labels of clust2 have no order"),
@@ -207,6 +222,17 @@ def test_bad_labels_are_refused(labels, error, message):
         confmat([0, 0, 1], labels)
 
 
-def test_noise_is_one_label():
-    with pytest.raises(TypeError, match="noise must be one label"):
-        compare_clusterings([0, 1], [0, 1], noise=[0, 1])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_frame_is_its_only_column(frame):
+    assert confmat(frame({"x": list("aab")}), frame({"y": [0, 1, 1]})).tolist() == [[1, 1], [0, 1]]
+    with pytest.raises(ValueError, match="clust1 is a data frame of 2 columns; pass the column of labels"):
+        confmat(*[frame({"id": [1, 2, 3], "cluster": [0, 0, 1]})] * 2)
+
+
+def test_columns_without_pyarrow(monkeypatch):
+    monkeypatch.setattr("gpusim.frames.find_spec", lambda name: None)
+    assert confmat(pl.Series(list("bba"), dtype=pl.Categorical), [0, 1, 1]).tolist() == [[0, 1], [1, 1]]
+
+
+def test_a_pandas_column_of_strings_and_numbers():
+    assert len(confmat(pd.Series(["1"] * 500 + [1]), [0] * 501)) == 2

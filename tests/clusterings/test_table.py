@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics.cluster import contingency_matrix
 
 from gpusim import compare_clusterings, confmat, norm_confmat, pairwise_agreement
-from gpusim.clusterings import Comparison, confusion, contingency_table, sum_tables
+from gpusim.clusterings import Comparison, confusion, contingency_table, set_apart, sum_tables
 
 from .reference import host, related_labels, table_counts
 
@@ -24,8 +24,11 @@ def test_table_reads_like_an_array(xp, clusters):
     assert (table.is_sparse, table.shape, len(table)) == (clusters == 400, expected.shape, len(expected))
     for index in INDICES:
         np.testing.assert_array_equal(host(table[index], xp), expected[index], strict=True)
-    with pytest.raises(IndexError):
-        table[len(expected)]
+    past = len(expected)
+    for index in (past, [past], [-past - 1], xp.asarray([past]), (0, [past + 9]), 1.5, [0.5], [True], (0, 0, 0)):
+        with pytest.raises(IndexError):
+            table[index]
+    np.testing.assert_array_equal(host(table[xp.asarray([1, -1]), xp.asarray(0)], xp), expected[[1, -1], 0])
     for dense in (np.asarray(table), host(table.toarray(), xp), table.to_scipy().toarray()):
         np.testing.assert_array_equal(dense, expected, strict=True)
     np.testing.assert_array_equal([host(row, xp) for row in table], expected)
@@ -65,9 +68,11 @@ def test_chunks_add_up_to_the_same_bits(xp, clusters, noise):
     a = np.sort(a)  # each chunk has labels of its own
     whole = compare_clusterings(a, b, noise=noise, device="cpu")
     chunks = zip(*(np.split(labels, [0, 1, 40, 40, 2500]) for labels in (a, b)), strict=True)
-    tables = [contingency_table(xp.asarray(x), xp.asarray(y), noise=noise) for x, y in chunks]
+    tables = [contingency_table(xp.asarray(x), xp.asarray(y)) for x, y in chunks]
     tables = pickle.loads(pickle.dumps(tables))
-    summed = Comparison(sum_tables([sum_tables(tables[3:]), sum_tables(tables[:1]), *tables[1:3]]))
+    summed = Comparison(
+        set_apart(sum_tables([sum_tables(tables[3:]), sum_tables(tables[:1]), *tables[1:3]]), noise, None)
+    )
     assert summed.scores() == whole.scores()
     assert list(table_counts(summed.table).items()) == list(table_counts(whole.table).items())
     assert list(summed.matching) == list(whole.matching)

@@ -1,5 +1,6 @@
 """The Fowlkes–Mallows index of two dendrograms at every number of clusters."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,7 +82,7 @@ def _variances(a_sizes: np.ndarray, b_sizes: np.ndarray, p: np.ndarray, q: np.nd
 
 
 def fowlkes_mallows_curve(
-    linkage1: ArrayLike, linkage2: ArrayLike, *, device: str | None = None
+    linkage1: ArrayLike, linkage2: ArrayLike, *, device: backend.DeviceOption = None
 ) -> FowlkesMallowsCurve:
     """The B_k curve of Fowlkes and Mallows (1983): two dendrograms compared at each k from 2 to n − 1.
 
@@ -123,8 +124,8 @@ def fowlkes_mallows_curve(
     p, q = a_sizes.prod(axis=0).cumsum(), b_sizes.prod(axis=0).cumsum()
     by_merge = (
         np.arange(n - 1, 1, -1),
-        np.sqrt(pairs.squared_index(both, p, q)),
-        np.sqrt(pairs.squared_expectation(p, q, n * (n - 1) // 2)),
+        pairs.fowlkes_mallows(p, q, both, math.comb(n, 2)),
+        pairs.fowlkes_mallows_expected(p, q, both, math.comb(n, 2)),
         _variances(a_sizes, b_sizes, p, q),
     )
     with placement.active():

@@ -26,7 +26,7 @@ GOLDEN_RATIO = 0x9E3779B97F4A7C15  # 2**64 / φ, the multiplier of Fibonacci has
 def missing_label(name: str, position: int, label: object) -> ValueError:
     return ValueError(
         f"{name} has a missing or infinite label ({label}) at position {position}; "
-        "drop such items, or give them a label and pass it as noise="
+        "drop such items, or give them a label and pass it as ignore= or noise="
     )
 
 

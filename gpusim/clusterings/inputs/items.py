@@ -1,47 +1,16 @@
 """Clusterings in any accepted form, brought to one numbering of the items on one array module."""
 
-from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ... import backend
 from ...backend import Array, Namespace, Placement
 from ...runtime.threads import run_tasks
 from ..loops import threads_for
-from .groups import ClusterList, Groups, is_cluster
+from .forms import Clustering, read_forms
+from .groups import ClusterList, Groups
 from .labels import Codes, encode
-
-Clustering = ArrayLike | Iterable[object]  # labels, or clusters
-
-
-def _read(clustering: Any, name: str) -> Any:
-    """A `ClusterList`, or a label vector that `encode` takes."""
-    if type(clustering) not in (np.ndarray, list, tuple):
-        if hasattr(getattr(clustering, "dtype", None), "categories"):
-            return getattr(clustering, "array", clustering)
-        clustering = _as_sequence(clustering, name)
-    if not isinstance(clustering, list | tuple):
-        if clustering.ndim == 1 and clustering.dtype.kind != "O":
-            return clustering
-        if clustering.ndim not in (1, 2) or clustering.shape[1:] == (1,):
-            raise ValueError(f"{name} has shape {clustering.shape}; pass a 1-D vector of labels, or a list of clusters")
-    if len(clustering) and is_cluster(clustering[0]):
-        return ClusterList(list(clustering), name)
-    return clustering
-
-
-def _as_sequence(clustering: Any, name: str) -> Any:
-    """An array or a list."""
-    if not (backend.is_sparse(clustering) or isinstance(clustering, str | bytes | Mapping | Set)):
-        if any(hasattr(clustering, protocol) for protocol in ("__array__", "__dlpack__")):
-            return backend.as_array(clustering, name)
-        if hasattr(clustering, "centroids"):  # the result of butina
-            return _as_sequence(clustering.labels, name)
-        if isinstance(clustering, Iterable):
-            return list(clustering)
-    raise TypeError(f"{name} must be a vector of labels or a list of clusters, not {type(clustering).__name__}")
 
 
 def _common_length(clusterings: dict[str, Any]) -> int | None:
@@ -85,8 +54,8 @@ def _covers(items: Array, n_items: int, xp: Namespace) -> bool:
 class Inputs:
     """The clusterings of one call, by argument name. Use its methods inside `placement.active()`."""
 
-    def __init__(self, clusterings: dict[str, Clustering], device: str | None) -> None:
-        read = {name: _read(clustering, name) for name, clustering in clusterings.items()}
+    def __init__(self, clusterings: dict[str, Clustering], device: backend.DeviceOption) -> None:
+        read = read_forms(clusterings)
         arrays = [array for one in read.values() for array in (one.arrays if isinstance(one, ClusterList) else [one])]
         if any(isinstance(one, ClusterList) for one in read.values()):
             read = {

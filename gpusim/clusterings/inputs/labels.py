@@ -14,6 +14,7 @@ from .distinct import as_int64, is_integer, missing_label, number_array, number_
 Label = Hashable  # a number or a string, as a rule
 
 SAMPLE_SIZE = 1024  # the items that a range is guessed from
+SHORT_RANGE = 64
 SPARE_CODES = 1 << 12  # a range may exceed the item count by this much before its labels are hashed
 
 
@@ -59,18 +60,24 @@ class Codes(NamedTuple):
         steps = spans(len(codes.values), max(ITEMS_PER_STEP, codes.width // 4) if xp is np else len(codes.values))
         sizes = xp.zeros(codes.width, np.int64)
         for step in steps:
-            sizes += count_values(codes._positions(step), codes.width)
+            sizes += count_values(codes.positions(step), codes.width)
         used, narrow = xp.flatnonzero(sizes), np.min_scalar_type(-codes.width - 1)
         ranks = (xp.cumsum(sizes > 0) - 1).astype(narrow) if len(used) < codes.width else None
         values = xp.empty(len(codes.values), narrow)
 
         def renumber(step: slice) -> None:
-            values[step] = codes._positions(step) if ranks is None else ranks.take(codes._positions(step))
+            values[step] = codes.positions(step) if ranks is None else ranks.take(codes.positions(step))
 
         run_tasks(renumber, steps)
         return Codes(values, 0, len(used), codes.labels_at(backend.to_host(used)), sizes=sizes[used])
 
-    def _positions(self, items: slice) -> Array:
+    def narrowed(self) -> "Codes":
+        """These codes with a true range, compacted unless that is too short for unused values to matter."""
+        codes = self.measured()
+        return codes if codes.width <= SHORT_RANGE else codes.compacted()
+
+    def positions(self, items: slice = slice(None)) -> Array:
+        """The values of these items, counted from `low`."""
         values = self.values[items].astype(np.int64, copy=False)
         return values - self.low if self.low else values
 
@@ -121,7 +128,7 @@ def _categorical(values: Any, name: str) -> Codes:
 
 
 def encode(values: Any, name: str) -> Codes:
-    """The codes of a list, a tuple, a pandas Categorical or a 1-D array, where it lives."""
+    """The codes of a list, a tuple, a categorical or a 1-D array, where it lives."""
     if not len(values):
         return _numbered(np.empty(0, np.int64), np.empty(0, np.int64))
     if hasattr(values, "categories"):

@@ -3,10 +3,14 @@
 import math
 from functools import cached_property
 
+import numpy as np
+
 from ... import backend
 from ...backend import Array
+from ...metrics import MetricOption, resolve
 from ..inputs import Clustering, Label
-from ..tables.contingency import contingency_table
+from ..tables.contingency import contingency_table, sum_margins
+from ..tables.special import set_apart
 from ..tables.table import Table
 from . import information, pairs
 from .information import Sizes
@@ -60,18 +64,23 @@ class Comparison:
     def _parts(self) -> list[Array]:
         """The sizes of the clusters of `a`, of `b` and of their intersections. Other items are singletons."""
         parts = []
-        for _, sizes, noise in self.table.margins:
+        for _, sizes, noise, _ in self.table.margins:
             if noise is not None:
                 sizes = backend.namespace(sizes).concatenate([sizes[:noise], sizes[noise + 1 :]])
             parts.append(sizes)
         return [*parts, self.table.clustered_counts()]
 
     @cached_property
+    def _pairs(self) -> list[int]:
+        """P, Q, T and N."""
+        with self.table.active():
+            return [*(pairs.pairs_within(sizes, self.n_items) for sizes in self._parts()), math.comb(self.n_items, 2)]
+
+    @property
     def pair_counts(self) -> PairCounts:
         """The exact numbers of pairs together in both, in only one, and in neither."""
-        with self.table.active():
-            p, q, both = (pairs.pairs_within(sizes, self.n_items) for sizes in self._parts())
-        return PairCounts(both, p - both, q - both, math.comb(self.n_items, 2) - p - q + both)
+        p, q, both, total = self._pairs
+        return PairCounts(both, p - both, q - both, total - p - q + both)
 
     @cached_property
     def _sizes(self) -> list[Sizes]:
@@ -86,12 +95,12 @@ class Comparison:
     @property
     def fowlkes_mallows(self) -> float:
         """T / √(PQ). It is 1 if both sides are all singletons, and 0 if only one is."""
-        return pairs.fowlkes_mallows(self.pair_counts)
+        return pairs.fowlkes_mallows(*self._pairs)
 
     @property
     def fowlkes_mallows_expected(self) -> float:
         """The mean of `fowlkes_mallows` by chance: √(PQ) / N, or 1 if both sides are all singletons."""
-        return pairs.fowlkes_mallows_expected(self.pair_counts)
+        return pairs.fowlkes_mallows_expected(*self._pairs)
 
     @property
     def fowlkes_mallows_variance(self) -> float:
@@ -104,35 +113,32 @@ class Comparison:
     @property
     def adjusted_fowlkes_mallows(self) -> float:
         """(index − expected) / (1 − expected): 0 by chance."""
-        return pairs.adjusted_fowlkes_mallows(self.pair_counts)
+        return pairs.adjusted_fowlkes_mallows(*self._pairs)
 
     @property
     def rand(self) -> float:
         """The share of pairs that are together in both or apart in both."""
-        return pairs.rand(self.pair_counts)
+        return pairs.rand(*self._pairs)
 
     @property
     def adjusted_rand(self) -> float:
         """(T − PQ/N) / ((P + Q)/2 − PQ/N): 0 by chance."""
-        return pairs.adjusted_rand(self.pair_counts)
+        return pairs.adjusted_rand(*self._pairs)
 
     @property
     def pair_jaccard(self) -> float:
         """T / (P + Q − T)."""
-        return pairs.jaccard(self.pair_counts)
+        return pairs.pair_jaccard(*self._pairs)
 
     @property
     def mutual_info(self) -> float:
         """I = H(a) + H(b) − H(a, b), in nats."""
-        a, b, joint = self._entropies
-        # In this order it is exactly the lesser entropy when one side only splits the other's clusters.
-        return max(0.0, min(a, b) - max(0.0, joint - max(a, b)))
+        return float(information.mutual_info(*self._entropies))
 
     @property
     def normalized_mutual_info(self) -> float:
         """I over the arithmetic mean of H(a) and H(b)."""
-        a, b, _ = self._entropies
-        return 2 * self.mutual_info / (a + b) if a + b else 1.0
+        return float(information.normalized_mutual_info(*self._entropies))
 
     @cached_property
     def adjusted_mutual_info(self) -> float:
@@ -143,12 +149,12 @@ class Comparison:
     @property
     def homogeneity(self) -> float:
         """I / H(a). It is 1 when each cluster of `b` lies within one of `a`."""
-        return self.mutual_info / self._entropies[0] if self._entropies[0] else 1.0
+        return float(information.homogeneity(*self._entropies))
 
     @property
     def completeness(self) -> float:
         """I / H(b). It is 1 when each cluster of `a` lies within one of `b`."""
-        return self.mutual_info / self._entropies[1] if self._entropies[1] else 1.0
+        return float(information.completeness(*self._entropies))
 
     @property
     def v_measure(self) -> float:
@@ -158,20 +164,38 @@ class Comparison:
     @property
     def variation_of_information(self) -> float:
         """H(a) + H(b) − 2I, in nats: a distance, 0 for equal partitions."""
-        a, b, joint = self._entropies
-        return max(0.0, joint - a) + max(0.0, joint - b)
+        return float(information.variation_of_information(*self._entropies))
 
     @cached_property
     def matching(self) -> Matching:
         """The one-to-one matching of clusters that keeps the most items together."""
         return best_matching(self.table)
 
+    def by_label(self, metric: MetricOption = "dice") -> dict[Label, float]:
+        """For each label, in order, the metric between its items in `a` and in `b`; 0 if only one side has it.
+
+        Examples
+        --------
+        >>> import gpusim
+        >>> gpusim.compare_clusterings([0, 0, 0, 1], [0, 2, 2, 1]).by_label()
+        {0: 0.5, 1: 1.0, 2: 0.0}
+        """
+        formula, table = resolve(metric).on_bits(), self.table
+        joined, places = sum_margins(list(table.margins))
+        shared, rows, columns = np.intersect1d(*places, assume_unique=True, return_indices=True)
+        scores = np.zeros(len(joined.labels))
+        if len(shared):
+            both = backend.to_host(table[rows, columns])
+            sizes = backend.to_host(table.row_sizes)[rows], backend.to_host(table.column_sizes)[columns]
+            scores[shared] = formula(*np.array([both, *sizes], float), float(self.n_items))
+        return dict(zip(joined.labels.tolist(), scores.tolist(), strict=True))
+
     def scores(self) -> dict[str, float]:
         """Every score, by attribute name."""
         return {name: getattr(self, name) for name in SCORES}
 
     def _describe(self, side: int) -> str:
-        _, sizes, noise = self.table.margins[side]
+        _, sizes, noise, _ = self.table.margins[side]
         sizes = backend.to_host(sizes)
         n_clusters = len(sizes) - (noise is not None)
         text = f"{n_clusters:,} cluster{'s' * (n_clusters != 1)}"
@@ -187,23 +211,28 @@ class Comparison:
         return "\n".join(lines)
 
 
-def compare_clusterings(a: Clustering, b: Clustering, *, noise: Label = None, device: str | None = None) -> Comparison:
+def compare_clusterings(
+    a: Clustering, b: Clustering, *, noise: Label = None, ignore: Label = None, device: backend.DeviceOption = None
+) -> Comparison:
     """Compare two clusterings of the same items: one pass builds their table, and scores follow on demand.
 
     Parameters
     ----------
-    a, b : label vector, list of clusters, or the result of `butina`
-        Labels are numbers or strings. A cluster is an index array, list, tuple, set, range, slice or boolean
-        mask. Clusters must not overlap. An item that only one side lists is a singleton on the other.
+    a, b : label vector, label image, list of clusters, or the result of `butina`
+        Labels are numbers or strings. Two arrays of one shape are paired element by element. A cluster is an
+        index array, list, tuple, set, range, slice or boolean mask. Clusters must not overlap. An item that
+        only one side lists is a singleton on the other.
     noise : label, optional
         Items with this label each count as a singleton, on either side.
+    ignore : label, optional
+        Items with this label on either side are dropped from both.
     device : {"auto", "cpu", "cuda"}, optional
         Where to count. The table comes back where the input lives.
 
     Returns
     -------
     Comparison
-        With `table`, `matching`, `pair_counts`, `scores()`, and each score as an attribute.
+        With `table`, `matching`, `pair_counts`, `by_label()`, `scores()`, and each score as an attribute.
 
     Examples
     --------
@@ -225,4 +254,4 @@ def compare_clusterings(a: Clustering, b: Clustering, *, noise: Label = None, de
       V-measure                   0.6969
       Variation of information    0.5941
     """
-    return Comparison(contingency_table(a, b, noise=noise, device=device))
+    return Comparison(set_apart(contingency_table(a, b, device=device), noise, ignore))

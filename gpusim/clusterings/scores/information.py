@@ -1,12 +1,13 @@
 """Entropies, and the mutual information that chance gives. Both depend only on how often each size occurs."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import backend
 from ...backend import Array
+from ...metrics import ratio
 from ...runtime.threads import run_tasks, spans
 
 TAIL = 40.0  # overlaps beyond a window have a total probability under exp(-TAIL) on each side
@@ -45,13 +46,46 @@ class Sizes(NamedTuple):
 
     def log_sum(self, unit: int) -> float:
         """The sum of m·log(m / unit) over the parts. With the number of items as the unit, it is −n·entropy."""
-        return math.fsum((self.repeats * _times_log(self.values, unit)).tolist())
+        return math.fsum((self.repeats * times_log(self.values, unit)).tolist())
 
 
-def _times_log(counts: np.ndarray, unit: int) -> np.ndarray:
+def times_log(counts: np.ndarray, unit: int | np.ndarray) -> np.ndarray:
     """m·log(m / unit), which is 0 at 0, and keeps its precision near `unit`."""
     positive = np.maximum(counts, 1)
-    return counts * (np.log(positive) if unit == 1 else -np.log1p((unit - positive) / positive))
+    return counts * (
+        np.log(positive) if isinstance(unit, int) and unit == 1 else -np.log1p((unit - positive) / positive)
+    )
+
+
+# The formulas take H(a), H(b) and H(a, b). They have no branch, so each may be a float or an array of them.
+Entropy = Any
+
+
+def mutual_info(a: Entropy, b: Entropy, joint: Entropy) -> Entropy:
+    # In this order it is exactly the lesser entropy when one side only splits the other's clusters.
+    return np.maximum(0.0, np.minimum(a, b) - np.maximum(0.0, joint - np.maximum(a, b)))
+
+
+def normalized_mutual_info(a: Entropy, b: Entropy, joint: Entropy) -> Entropy:
+    return ratio(2 * mutual_info(a, b, joint), a + b, 1)
+
+
+def homogeneity(a: Entropy, b: Entropy, joint: Entropy) -> Entropy:
+    return ratio(mutual_info(a, b, joint), a, 1)
+
+
+def completeness(a: Entropy, b: Entropy, joint: Entropy) -> Entropy:
+    return homogeneity(b, a, joint)
+
+
+def variation_of_information(a: Entropy, b: Entropy, joint: Entropy) -> Entropy:
+    return np.maximum(0.0, joint - a) + np.maximum(0.0, joint - b)
+
+
+FORMULAS = {
+    formula.__name__: formula
+    for formula in (mutual_info, normalized_mutual_info, homogeneity, completeness, variation_of_information)
+} | {"v_measure": normalized_mutual_info}
 
 
 def _expected_terms(a: np.ndarray, b: np.ndarray, n: int, unit: int) -> np.ndarray:
@@ -75,7 +109,7 @@ def _expected_terms(a: np.ndarray, b: np.ndarray, n: int, unit: int) -> np.ndarr
         with np.errstate(divide="ignore", under="ignore"):
             np.cumsum(np.log(ratios), axis=1, out=logs[:, 1:])
             weights = np.exp(logs - logs.max(axis=1, keepdims=True))
-            terms[block] = (weights * _times_log(overlaps, unit)).sum(axis=1) / weights.sum(axis=1)
+            terms[block] = (weights * times_log(overlaps, unit)).sum(axis=1) / weights.sum(axis=1)
     return terms
 
 

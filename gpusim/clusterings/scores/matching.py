@@ -27,7 +27,9 @@ class Matching:
     counts : ndarray
         The items that each pair shares.
     accuracy : float
-        `counts.sum()` over the number of items; 1 if there are none.
+        The share of the items that the best matching keeps together; 1 if there are none. Here, as in every
+        score, an item that is noise or left out is a cluster of its own. Without such items it is
+        `counts.sum()` over the number of items.
 
     Examples
     --------
@@ -58,11 +60,30 @@ class Matching:
         return "\n".join(lines + ["  …"] * (len(self) > PRINTED_CLUSTERS))
 
 
+def _matched_with_singletons(table: Table, rows: np.ndarray, columns: np.ndarray, counts: np.ndarray) -> int:
+    """The items that the best matching keeps together, if each one outside these cells is a singleton.
+
+    An item that is a singleton on both sides always matches. A cluster that holds one of the other side's
+    singletons can always have that, so a cell is worth only what it adds.
+    """
+    matched, gains = table.n_items - int(counts.sum()), counts
+    for margin, places in zip(table.margins, (rows, columns), strict=True):
+        singletons = backend.to_host(margin.sizes) - np.bincount(places, counts, len(margin.labels)).astype(np.int64)
+        if margin.noise is not None:
+            singletons[margin.noise] = 0
+        matched += int(np.count_nonzero(singletons) - singletons.sum())
+        gains = gains - (singletons > 0)[places]
+    rows, columns, gains = rows[gains > 0], columns[gains > 0], gains[gains > 0]
+    return matched + int(gains[heaviest_matching(rows, columns, gains, table.shape)].sum())
+
+
 def best_matching(table: Table) -> Matching:
     """The matching of a table. It depends on the counts alone, not on how they are stored."""
     with table.active():
         rows, columns, counts = map(backend.to_host, table.clustered_cells())
     chosen = heaviest_matching(rows, columns, counts, table.shape)
+    has_singletons = int(counts.sum()) < table.n_items
+    matched = _matched_with_singletons(table, rows, columns, counts) if has_singletons else int(counts[chosen].sum())
     rows, columns, counts = rows[chosen], columns[chosen], counts[chosen]
-    accuracy = int(counts.sum()) / table.n_items if table.n_items else 1.0
+    accuracy = matched / table.n_items if table.n_items else 1.0
     return Matching(rows, columns, table.row_labels[rows], table.column_labels[columns], counts, accuracy)

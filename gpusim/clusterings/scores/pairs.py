@@ -3,8 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ... import backend
 from ...backend import Array
+from ...metrics import ratio
 
 LARGEST_SAFE_TOTAL = math.isqrt(2**63 - 1)  # the squares of counts that add up to this fit in an int64
 
@@ -33,59 +36,59 @@ def pairs_within(sizes: Array, n_items: int) -> int:
     return int(squares - sizes.sum()) // 2
 
 
-def _totals(pairs: PairCounts) -> tuple[int, int, int]:
-    """The pairs that are together in a, that are together in b, and all pairs."""
-    return pairs.both + pairs.only_a, pairs.both + pairs.only_b, sum(pairs)
+# The formulas take the pairs that are together in a, in b and in both, and all pairs. They have no branch, so
+# each count may be an integer or an array of them.
+Count = Any
 
 
-def _agree(pairs: PairCounts) -> bool:
-    return not (pairs.only_a or pairs.only_b)
+def _real(value: Count) -> Count:
+    return value.astype(float, copy=False) if isinstance(value, np.ndarray) else float(value)
 
 
-def rand(pairs: PairCounts) -> float:
-    return 1.0 if _agree(pairs) else (pairs.both + pairs.neither) / sum(pairs)
+def _root(value: Count) -> Count:
+    return np.sqrt(_real(value)) if isinstance(value, np.ndarray) else math.sqrt(value)
 
 
-def adjusted_rand(pairs: PairCounts) -> float:
-    p, q, total = _totals(pairs)
-    return 1.0 if _agree(pairs) else 2 * (pairs.both * total - p * q) / ((p + q) * total - 2 * p * q)
+def _ratio(top: Count, bottom: Count, when_empty: int = 0) -> Count:
+    return _real(ratio(top, bottom, when_empty))
 
 
-def jaccard(pairs: PairCounts) -> float:
-    return 1.0 if _agree(pairs) else pairs.both / (pairs.both + pairs.only_a + pairs.only_b)
+def rand(p: Count, q: Count, both: Count, total: Count) -> Count:
+    return _ratio(total - p - q + 2 * both, total, 1)
 
 
-def fowlkes_mallows(pairs: PairCounts) -> float:
-    p, q, _ = _totals(pairs)
-    return math.sqrt(squared_index(pairs.both, p, q)) if p and q else float(p == q)
+def adjusted_rand(p: Count, q: Count, both: Count, total: Count) -> Count:
+    return _ratio(2 * (both * total - p * q), (p + q) * total - 2 * p * q, 1)
 
 
-def fowlkes_mallows_expected(pairs: PairCounts) -> float:
-    p, q, total = _totals(pairs)
-    return math.sqrt(squared_expectation(p, q, total)) if p and q else float(p == q)
+def pair_jaccard(p: Count, q: Count, both: Count, total: Count) -> Count:
+    return _ratio(both, p + q - both, 1)
 
 
-def adjusted_fowlkes_mallows(pairs: PairCounts) -> float:
-    p, q, total = _totals(pairs)
-    if _agree(pairs) or not (p and q):
-        return fowlkes_mallows(pairs)
+def fowlkes_mallows(p: Count, q: Count, both: Count, total: Count) -> Count:
+    return _root(_ratio(both, p) * _ratio(both, q)) + (p + q == 0)
+
+
+def fowlkes_mallows_expected(p: Count, q: Count, both: Count, total: Count) -> Count:
+    return _root(_ratio(p, total) * _ratio(q, total)) + (p + q == 0)
+
+
+def adjusted_fowlkes_mallows(p: Count, q: Count, both: Count, total: Count) -> Count:
     # (B − E) / (1 − E), rearranged so that only integers are subtracted.
-    root = math.sqrt(p * q)
-    return (pairs.both * total - p * q) / (total * total - p * q) * (total + root) / root
+    root = _root(p * q)
+    score = _ratio(_ratio(both * total - p * q, total * total - p * q) * (total + root), root)
+    return score * (p + q != 2 * both) + (p + q == 2 * both)
 
 
-# The rest take integers, or arrays of them, for clusterings that each put some pair together.
+FORMULAS = {
+    formula.__name__: formula
+    for formula in (
+        rand, adjusted_rand, pair_jaccard, fowlkes_mallows, fowlkes_mallows_expected, adjusted_fowlkes_mallows
+    )
+}  # fmt: skip
 
 
-def squared_index(both: Any, p: Any, q: Any) -> Any:
-    return (both / p) * (both / q)
-
-
-def squared_expectation(p: Any, q: Any, total: int) -> Any:
-    return (p / total) * (q / total)
-
-
-def _spreads(pairs: Any, triples: Any, n: int) -> tuple[Any, Any]:
+def _spreads(pairs: Count, triples: Count, n: int) -> tuple[Count, Count]:
     """The sum of squares of the "together" indicator over pairs, in two parts, times n(n − 1)(n − 2)/2.
 
     One part is explained by the sizes of the two items' clusters, and the other is the rest.
@@ -95,7 +98,7 @@ def _spreads(pairs: Any, triples: Any, n: int) -> tuple[Any, Any]:
     return by_size, (n - 2) * (math.comb(n, 2) * pairs - squared) - by_size
 
 
-def fowlkes_mallows_variance(p: Any, p_triples: Any, q: Any, q_triples: Any, n: int) -> Any:
+def fowlkes_mallows_variance(p: Count, p_triples: Count, q: Count, q_triples: Count, n: int) -> Count:
     """The variance under random labelling, from the pairs and triples within each side's clusters, for n ≥ 3.
 
     It equals the formula of Fowlkes and Mallows, as a sum of two terms that are never negative: the parts of

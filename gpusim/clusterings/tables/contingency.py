@@ -7,36 +7,24 @@ import numpy as np
 from ... import backend
 from ...backend import Array
 from ...runtime.threads import run_tasks
-from ..inputs import Clustering, Codes, Inputs, Label, encode
+from ..inputs import Clustering, Codes, Inputs, encode
 from ..loops import threads_for
 from .counting import count_dense, count_sparse, fits_dense, run_edges
 from .table import Margin, Table
 
 
-def _noise_position(labels: np.ndarray, noise: Label) -> int | None:
-    if noise is None:
-        return None
-    if np.ndim(noise) or isinstance(noise, set | frozenset):
-        raise TypeError(f"noise must be one label, such as -1, not {noise!r}")
-    noise = noise.item() if isinstance(noise, np.number) else noise
-    with np.errstate(over="ignore"):
-        near = np.flatnonzero(labels == noise)
-    # NumPy compares in a common dtype, which may round; Python's numbers compare exactly.
-    return next((int(at) for at in near if labels.dtype.kind not in "iu" or int(labels[at]) == noise), None)
-
-
-def _margin(codes: Codes, sizes: Array, noise: Label) -> tuple[Margin, slice | Array]:
+def margin_of(codes: Codes, sizes: Array) -> tuple[Margin, slice | Array]:
     """The clusters of `codes`, given the size of each value, and the index that picks their values."""
     if codes.listed:
-        return Margin(codes.labels, sizes[:-1]), slice(-1)
+        return Margin(codes.labels, sizes[:-1], listed=True), slice(-1)
     if codes.sizes is not None:  # every value is used
-        return Margin(codes.labels, sizes, _noise_position(codes.labels, noise)), slice(None)
+        return Margin(codes.labels, sizes), slice(None)
     used = sizes.nonzero()[0]
     positions = backend.to_host(used)
     if len(used) and positions[-1] - positions[0] == len(used) - 1:
         used = slice(int(positions[0]), int(positions[-1]) + 1)
     labels = codes.labels_at(positions)
-    return Margin(labels, sizes[used], _noise_position(labels, noise)), used
+    return Margin(labels, sizes[used]), used
 
 
 def _sums(counts: Array, axis: int, codes: Codes) -> Array:
@@ -45,18 +33,18 @@ def _sums(counts: Array, axis: int, codes: Codes) -> Array:
     return counts.sum(axis=axis, dtype=counts.dtype).astype(np.int64, copy=False)
 
 
-def _dense_table(a: Codes, b: Codes, noise: Label) -> Table | None:
+def _dense_table(a: Codes, b: Codes) -> Table | None:
     n_items = len(a.values)
     if not fits_dense(a.width * b.width, n_items) or (counts := count_dense(a, b)) is None:
         return None
-    rows, kept_rows = _margin(a, _sums(counts, 1, a), noise)
-    columns, kept_columns = _margin(b, _sums(counts, 0, b), noise)
+    rows, kept_rows = margin_of(a, _sums(counts, 1, a))
+    columns, kept_columns = margin_of(b, _sums(counts, 0, b))
     counts = backend.namespace(counts).ascontiguousarray(counts[kept_rows][:, kept_columns], np.int64)
     return Table(rows, columns, n_items, counts)
 
 
-def _sparse_table(a: Codes, b: Codes, noise: Label) -> Table:
-    (rows, _), (columns, _) = _margin(a, a.sizes, noise), _margin(b, b.sizes, noise)
+def _sparse_table(a: Codes, b: Codes) -> Table:
+    (rows, _), (columns, _) = margin_of(a, a.sizes), margin_of(b, b.sizes)
     shape, pairs = (len(rows.labels), len(columns.labels)), (a.values, b.values)
     if any(codes.listed and int(codes.sizes[-1]) for codes in (a, b)):
         in_both = (a.values < shape[0]) & (b.values < shape[1])
@@ -85,36 +73,35 @@ def _measure_on_device(a: Codes, b: Codes) -> tuple[Codes, Codes]:
     return (a.with_range(*ranges[:2]), b.with_range(*ranges[2:])) if ranges else (a, b)
 
 
-def tabulate(a: Codes, b: Codes, noise: Label = None) -> Table:
+def tabulate(a: Codes, b: Codes) -> Table:
     """The table of two clusterings.
 
     The usual case takes one pass, over ranges guessed from a sample. If the guess fails or the table is too
     large, the ranges are measured, then rid of unused values, and only then is the table made sparse.
     """
-    table = _dense_table(a, b, noise)
+    table = _dense_table(a, b)
     if table is None and (a.guessed or b.guessed) and backend.on_device(a.values):
         a, b = _measure_on_device(a, b)
     for refine in (Codes.measured, Codes.compacted):
         if table is None:
             a, b = refine_all(refine, [a, b]) if a.sizes is None or b.sizes is None else (a, b)
-            table = _dense_table(a, b, noise)
-    return _sparse_table(a, b, noise) if table is None else table
+            table = _dense_table(a, b)
+    return _sparse_table(a, b) if table is None else table
 
 
-def table_of(clusterings: dict[str, Clustering], noise: Label, device: str | None) -> Table:
+def table_of(clusterings: dict[str, Clustering], device: backend.DeviceOption) -> Table:
     """The table of two clusterings, given by argument name, where they live."""
     inputs = Inputs(clusterings, device)
     with inputs.placement.active():
-        a, b = inputs.codes()
-        return tabulate(a, b, noise).moved(inputs.placement.home)
+        return tabulate(*inputs.codes()).moved(inputs.placement.home)
 
 
-def contingency_table(a: Clustering, b: Clustering, *, noise: Label = None, device: str | None = None) -> Table:
-    """The table that `compare_clusterings` scores. It pickles, and `sum_tables` adds those of chunks."""
-    return table_of({"a": a, "b": b}, noise, device)
+def contingency_table(a: Clustering, b: Clustering, *, device: backend.DeviceOption = None) -> Table:
+    """The table of two clusterings. It pickles, and `sum_tables` adds those of chunks."""
+    return table_of({"a": a, "b": b}, device)
 
 
-def _sum_margins(margins: list[Margin]) -> tuple[Margin, list[np.ndarray]]:
+def sum_margins(margins: list[Margin]) -> tuple[Margin, list[np.ndarray]]:
     """The margins joined by label, and where each one's clusters went."""
     parts = [margin.labels for margin in margins if len(margin.labels)] or [margins[0].labels]
     if len({labels.dtype.kind for labels in parts}) > 1:  # a common dtype would round, or turn 1 into "1"
@@ -123,18 +110,17 @@ def _sum_margins(margins: list[Margin]) -> tuple[Margin, list[np.ndarray]]:
     places = np.split(
         codes.values.astype(np.int64), np.cumsum([len(margin.labels) for margin in margins[:-1]], dtype=np.int64)
     )
-    sizes, noise = np.zeros(codes.width, np.int64), None
+    sizes = np.zeros(codes.width, np.int64)
     for margin, place in zip(margins, places, strict=True):
-        sizes[place] += margin.sizes
-        noise = noise if margin.noise is None else int(place[margin.noise])
-    return Margin(codes.labels, sizes, noise), places
+        sizes[place] += backend.to_host(margin.sizes)
+    return Margin(codes.labels, sizes), places
 
 
 def sum_tables(tables: Iterable[Table]) -> Table:
     """The table of all the items, on the host, from those of disjoint chunks. Clusters are joined by label."""
     tables = [table.moved(np) for table in tables] or [contingency_table([], [], device="cpu")]
-    rows, row_places = _sum_margins([table.margins[0] for table in tables])
-    columns, column_places = _sum_margins([table.margins[1] for table in tables])
+    rows, row_places = sum_margins([table.margins[0] for table in tables])
+    columns, column_places = sum_margins([table.margins[1] for table in tables])
     shape, n_items = (len(rows.labels), len(columns.labels)), sum(table.n_items for table in tables)
     key_parts, count_parts = [], []
     for table, row_place, column_place in zip(tables, row_places, column_places, strict=True):

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -53,9 +53,8 @@ def _bincount_pairs(a: Codes, b: Codes, span: slice) -> Array | None:
     return xp.bincount(keys, minlength=a.width * b.width).reshape(a.width, b.width)
 
 
-def _count_on_host(a: Codes, b: Codes) -> np.ndarray | None:
+def _count_on_host(a: Codes, b: Codes, compiled: bool) -> np.ndarray | None:
     n_items, n_cells = len(a.values), a.width * b.width
-    compiled = pricing.worth_compiling("count_pairs", n_items * BINCOUNT_SECONDS_PER_ITEM)
     step = ITEMS_PER_STEP if compiled else max(HOST_BLOCK, 4 * n_cells)
     tables, strayed = [], False
 
@@ -94,7 +93,11 @@ def count_dense(a: Codes, b: Codes) -> Array | None:
         return backend.namespace(a.values).zeros((a.width, b.width), np.int64)
     if backend.on_device(a.values):
         return _count_on_device(a, b)
-    return _bincount_pairs(a, b, slice(None)) if len(a.values) <= FEW_ITEMS else _count_on_host(a, b)
+    if len(a.values) <= FEW_ITEMS:
+        return _bincount_pairs(a, b, slice(None))
+    count = partial(_count_on_host, a, b)
+    seconds = len(a.values) * BINCOUNT_SECONDS_PER_ITEM
+    return pricing.fastest("count_pairs", seconds, partial(count, compiled=True), partial(count, compiled=False))
 
 
 def _frozen(block: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ class Margin(NamedTuple):
     labels: np.ndarray
     sizes: Array
     noise: int | None = None  # the position of the noise label
+    listed: bool = False  # from a list of clusters, whose labels are only positions
 
 
 class Table:
@@ -164,10 +165,12 @@ class Table:
     def __getitem__(self, index: Any) -> Array:
         xp = backend.namespace(self._counts)
         with self.active():
+            on_host = tuple(map(backend.to_host, index)) if isinstance(index, tuple) else backend.to_host(index)
             if not self.is_sparse:
-                return self._counts[index].copy()
-            index = tuple(map(backend.to_host, index)) if isinstance(index, tuple) else backend.to_host(index)
-            rows, columns = (np.broadcast_to(grid, self.shape)[index] for grid in np.indices(self.shape, sparse=True))
+                if xp is not np:  # CuPy wraps an index that is out of range, and rounds a fraction
+                    np.broadcast_to(False, self.shape)[on_host]
+                return self._counts[on_host].copy()
+            rows, columns = (np.broadcast_to(grid, self.shape)[on_host] for grid in np.indices(self.shape, sparse=True))
             require_dense_room(np, (4, np.size(rows)))
             wanted = xp.asarray(np.asarray(rows * self.shape[1] + columns, self._keys.dtype))
             if not len(self._keys):

@@ -1,0 +1,115 @@
+"""Which form a clustering has: a label vector, a label image, or a list of clusters."""
+
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ... import backend, frames
+from ...backend import Array
+from .groups import ClusterList, is_cluster
+
+Clustering = ArrayLike | Iterable[object]  # labels, or clusters
+FIRST_LOOK = 1 << 10  # an image nearly always repeats a value within this many
+
+
+def _unwrap(clustering: Any, name: str) -> Any:
+    """An array, a list, a tuple, or a categorical with `codes` and `categories`."""
+    if type(clustering) in (np.ndarray, list, tuple):
+        return clustering
+    if isinstance(getattr(clustering, "dtype", None), np.dtype) and not backend.is_sparse(clustering):
+        return backend.as_array(clustering, name)
+    if hasattr(getattr(clustering, "dtype", None), "categories") and hasattr(clustering, "ndim"):  # pandas
+        return getattr(clustering, "array", clustering)
+    if (columns := frames.columns(clustering)) is not None:
+        if len(columns) != 1:
+            raise ValueError(f"{name} is a data frame of {len(columns)} columns; pass the column of labels")
+        return _unwrap(columns[0], name)
+    if (categorical := frames.factorize(clustering)) is not None:
+        return categorical
+    if not (backend.is_sparse(clustering) or isinstance(clustering, str | bytes | Mapping | Set)):
+        if hasattr(clustering, "__array__") or hasattr(clustering, "__dlpack__"):
+            return backend.as_array(clustering, name)
+        if hasattr(clustering, "centroids"):  # the result of butina
+            return _unwrap(clustering.labels, name)
+        if isinstance(clustering, Iterable):
+            return list(clustering)
+    raise TypeError(f"{name} must be a vector of labels or a list of clusters, not {type(clustering).__name__}")
+
+
+def _lists_clusters(array: Array) -> bool:
+    """Whether the rows of an array could be clusters, as indices or as masks, that list no item twice."""
+    if array.ndim != 2 or array.dtype.kind not in "biu":
+        return False
+    xp = backend.namespace(array)
+    with backend.place("auto", array).active():
+        if array.dtype.kind == "b":
+            return 0 < int(xp.count_nonzero(array)) <= array.shape[1] and int(array.sum(axis=0).max()) == 1
+        corner = array[: 1 + FIRST_LOOK // max(1, array.shape[1]), :FIRST_LOOK]
+        return all(len(xp.unique(part)) == part.size for part in (corner, array)) and not (array < 0).any()
+
+
+def _both_readings(name: str, fault: str) -> ValueError:
+    return ValueError(
+        f"{name} {fault}. For a label image, pass numpy.ravel({name}); for a cluster in each row, pass list({name})"
+    )
+
+
+def _are_images(arrays: list[Array], names: list[str]) -> bool:
+    """Whether arrays of one shape, of two or more dimensions, are paired element by element."""
+    fits = [_lists_clusters(array) for array in arrays]
+    indices = [fit and array.dtype.kind != "b" for fit, array in zip(fits, arrays, strict=True)]
+    if all(indices) and arrays[0].shape[1] != 1:
+        return False
+    if all(fits) or any(indices):
+        name = names[indices.index(True) if any(indices) else 0]
+        raise _both_readings(name, f"has shape {arrays[0].shape}, and could be a label image or a list of clusters")
+    return True
+
+
+def _are_nested_images(sides: list[Any]) -> bool:
+    """Whether lists of clusters are all what `tolist` makes of integer images of one shape."""
+    if len(sides) < 2 or any(type(side) is not list or type(side[0]) is not list for side in sides):
+        return False
+    rows = [row for side in sides for row in side]
+    if len(set(map(len, sides))) > 1 or set(map(type, rows)) != {list} or len(set(map(len, rows))) > 1:
+        return False
+    return all(any(len(set(row)) < len(row) and type(row[0]) is int for row in side) for side in sides)
+
+
+def _vector_or_clusters(clustering: Any, name: str) -> Any:
+    if hasattr(clustering, "categories"):
+        return clustering
+    if not isinstance(clustering, list | tuple):
+        if clustering.ndim == 1 and clustering.dtype.kind != "O":
+            return clustering
+        if clustering.ndim == 0:
+            raise ValueError(f"{name} has shape (); pass a vector of labels, or a list of clusters")
+        is_masks = clustering.ndim == 2 and clustering.dtype.kind == "b"
+        if clustering.shape[1:] == (1,) or not (clustering.ndim == 1 or is_masks or _lists_clusters(clustering)):
+            raise _both_readings(name, f"has shape {clustering.shape}, but label images must be arrays of one shape")
+    if len(clustering) and is_cluster(clustering[0]):
+        return ClusterList(list(clustering), name)
+    return clustering
+
+
+def read_forms(clusterings: Mapping[str, Clustering]) -> dict[str, Any]:
+    """Each clustering as a `ClusterList`, or as a label vector that `encode` takes, by its name in messages."""
+    given = {name: _unwrap(clustering, name) for name, clustering in clusterings.items()}
+    arrays = list(given.values())
+    shapes = {getattr(array, "shape", ()) for array in arrays}
+    if len(shapes) == 1 and len(shapes.pop()) > 1 and (not arrays[0].size or _are_images(arrays, list(given))):
+        # Volumes from NIfTI files are in Fortran's order, and flatten without a copy only in that.
+        if all(array.flags.f_contiguous for array in arrays):
+            given = {f"{name}.T": array.T for name, array in given.items()}
+        with backend.place("auto", *arrays).active():
+            return {f"{name}.ravel()": array.ravel() for name, array in given.items()}
+    read = {name: _vector_or_clusters(clustering, name) for name, clustering in given.items()}
+    if all(isinstance(one, ClusterList) for one in read.values()) and _are_nested_images(arrays):
+        name = next(iter(read))
+        raise ValueError(
+            f"{name} and the rest are nested lists of one shape, with values repeated in a row. For a label image, "
+            f"pass numpy.array({name}); for a cluster in each row, pass list(map(set, {name}))"
+        )
+    return read

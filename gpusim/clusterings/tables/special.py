@@ -1,0 +1,95 @@
+"""The two labels with a meaning of their own: `noise` and `ignore`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from numbers import Number
+
+import numpy as np
+
+from ... import backend
+from ..inputs import Label
+from .table import Margin, Table
+
+KINDS = {"numbers": (Number, np.bool_), "strings": (str,), "bytes": (bytes,)}
+
+
+def _position(labels: np.ndarray, label: Label) -> int | None:
+    with np.errstate(over="ignore"):
+        near = np.flatnonzero(labels == label)
+    # NumPy compares in a common dtype, which may round; Python's numbers compare exactly.
+    return next((int(at) for at in near if labels.dtype.kind not in "iu" or int(labels[at]) == label), None)
+
+
+def _kind(label_type: type) -> str:
+    return next((kind for kind, types in KINDS.items() if issubclass(label_type, types)), "objects")
+
+
+def _lookalike(labels: np.ndarray, label: Label) -> int | None:
+    """The position of "-1" for -1, and of -1 for "-1"."""
+    if isinstance(label, str):
+        with suppress(ValueError):
+            return _position(labels, float(label))
+    return _position(labels, str(label)) if isinstance(label, Number) and labels.dtype.kind in "UO" else None
+
+
+def find_label(margins: Sequence[Margin], label: Label, option: str) -> list[int | None]:
+    """Where `label` is among each side's labels. It may be absent, but not for being of the wrong type."""
+    if label is None:
+        return [None] * len(margins)
+    if np.ndim(label) or isinstance(label, set | frozenset):
+        raise TypeError(f"{option} must be one label, such as -1, not {label!r}")
+    label = backend.as_scalar(label)
+    label = label.item() if isinstance(label, np.number | np.bool_ | np.character) else label
+    positions = [None if margin.listed else _position(margin.labels, label) for margin in margins]
+    lacking = [side.labels for side, at in zip(margins, positions, strict=True) if at is None and not side.listed]
+    for labels in lacking:
+        if (at := _lookalike(labels, label)) is not None:
+            found = labels[at : at + 1].tolist()[0]
+            raise TypeError(f"{option}={label!r} is not the label {found!r}; give the labels and {option} one type")
+    if all(position is None for position in positions):
+        types = {kind for side in lacking for kind in map(type, side if side.dtype.kind == "O" else side[:1])}
+        if (kinds := set(map(_kind, types))) and _kind(type(label)) not in kinds:
+            raise TypeError(f"{option}={label!r} cannot be a label, since those are {' and '.join(sorted(kinds))}")
+        if option == "ignore" and margins and not lacking:
+            raise ValueError("ignore names a label, but lists of clusters have none; leave those items out of both")
+    return positions
+
+
+def _without(table: Table, positions: list[int | None]) -> Table:
+    """The table of the items outside one row and one column, without the clusters that this empties."""
+    *places, counts = table.cells()
+    xp = backend.namespace(counts)
+    dropped = [place == (-1 if at is None else at) for place, at in zip(places, positions, strict=True)]
+    kept, n_items = ~(dropped[0] | dropped[1]), table.n_items + int(counts[dropped[0] & dropped[1]].sum())
+    margins, new_places = [], []
+    for margin, place, at, crossed in zip(table.margins, places, positions, dropped[::-1], strict=True):
+        sizes = margin.sizes.copy()
+        sizes[place[crossed]] -= counts[crossed]
+        if at is not None:
+            n_items -= int(margin.sizes[at])
+            sizes[at] = 0
+        remains = sizes >= (0 if margin.listed else 1)
+        ranks = xp.cumsum(remains) - 1
+        noise = int(ranks[margin.noise]) if margin.noise is not None and remains[margin.noise] else None
+        margins.append(Margin(margin.labels[backend.to_host(remains)], sizes[remains], noise, margin.listed))
+        new_places.append(ranks[place[kept]])
+    rows, columns = margins
+    sparse = Table(rows, columns, n_items, counts[kept], new_places[0] * len(columns.labels) + new_places[1])
+    return sparse if table.is_sparse else Table(rows, columns, n_items, sparse.toarray())
+
+
+def set_apart_at(table: Table, noisy: list[int | None], ignored: list[int | None]) -> Table:
+    """`set_apart`, given the row and the column of each label."""
+    if noisy != [None, None]:
+        table = copy(table)
+        table.margins = table.margins[0]._replace(noise=noisy[0]), table.margins[1]._replace(noise=noisy[1])
+    if ignored == [None, None]:
+        return table
+    with table.active():
+        return _without(table, ignored)
+
+
+def set_apart(table: Table, noise: Label, ignore: Label) -> Table:
+    """The table with its row and column of `noise` marked, and without the items labelled `ignore`."""
+    return set_apart_at(table, find_label(table.margins, noise, "noise"), find_label(table.margins, ignore, "ignore"))
