@@ -1,11 +1,12 @@
 """Fixtures that run one suite over every array module and engine.
 
-`xp` is an array module: NumPy, the strict stand-in for CuPy, or CuPy on a GPU. `engine` also forces the
-choice of engine, and is the array module that the test's inputs should be on.
+`xp` is an array module: NumPy, or CuPy on a GPU or on the host emulation. `engine` also forces the choice of engine,
+and is the array module that the test's inputs should be on. `-k cupy` selects every test that needs CuPy.
 """
 
 import math
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -13,8 +14,7 @@ import pytest
 from gpusim import backend
 from gpusim.runtime import pricing
 
-from . import standin
-from .standin import shim
+EMULATED = "hostcuda" in sys.modules  # in an environment that tests/emulation/build has made
 
 
 def pytest_addoption(parser):
@@ -41,24 +41,48 @@ def array_module(name, request):
     monkeypatch.setenv("GPUSIM_DEVICE", "cpu" if name == "numpy" else "auto")
     if name == "numpy":
         return np
-    if name == "standin":
-        return standin.install(monkeypatch)
     if problem := backend.gpu_problem():
         (pytest.fail if request.config.getoption("--require-gpu") else pytest.skip)(f"no GPU: {problem}")
+    if EMULATED:
+        from hostcuda.linking import guard_allocations
+
+        guard_allocations()
     return backend.require_gpu()
 
 
-@pytest.fixture(params=["numpy", "standin", "cupy"])
+@pytest.fixture(params=["numpy", "cupy"])
 def xp(request):
     return array_module(request.param, request)
 
 
-@pytest.fixture(params=["gemm-numpy", "cpu-numpy", "gemm-standin", "cuda-standin", "gemm-cupy", "cuda-cupy"])
+@pytest.fixture(params=["cupy"])
+def gpu(request):
+    """CuPy alone. With the parameter "cupy-second", the second card is current: on the emulation, a Turing."""
+    cupy = array_module("cupy", request)
+    with cupy.cuda.Device(request.getfixturevalue("second_card") if "second" in request.param else None):
+        yield cupy
+
+
+@pytest.fixture
+def second_card(request):
+    if array_module("cupy", request).cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    return 1
+
+
+@pytest.fixture
+def emulation(gpu):
+    """CuPy on the emulation, for a test that would spoil a real card's context."""
+    if not EMULATED:
+        pytest.skip("needs the host emulation")
+    yield gpu
+    sys.modules["hostcuda.linking"].forget_fault()
+
+
+@pytest.fixture(params=["gemm-numpy", "cpu-numpy", "gemm-cupy", "cuda-cupy"])
 def engine(request, monkeypatch):
     name, module = request.param.split("-")
     monkeypatch.setenv("GPUSIM_ENGINE", name)
-    if request.param == "cuda-standin":
-        require_tool(shim.PROBLEM)
     return array_module(module, request)
 
 

@@ -69,7 +69,7 @@ def _sanitizer() -> str:
 
 
 def _checks() -> dict[str, list[str]]:
-    pytest, real = [sys.executable, "-m", "pytest", *ON_GPU], ["-k", "cupy and not standin"]
+    pytest, real = [sys.executable, "-m", "pytest", *ON_GPU], ["-k", "cupy"]
     checks = {"tests": [*pytest, "-n", str(min(8, get_num_threads()))], "large inputs": [*pytest, "-m", "slow", *real]}
     ours = [f"--kernel-name=kne={file.stem}" for file in sorted(DIRECTORY.glob("*.cu"))]
     files = [f"tests/cuda/test_{name}.py" for name in ("bits", "reals", "labels")]

@@ -16,7 +16,7 @@ from ..oracle import BIT_METRICS, bit_matrix, random_bits, ranking
 from .conftest import elementwise
 
 same = np.testing.assert_array_equal
-on_both_products = pytest.mark.parametrize("gpu", ["standin", "standin-popcount", "cupy"], indirect=True)
+on_both_products = pytest.mark.parametrize("gpu", ["cupy", "cupy-second"], indirect=True)
 
 
 def job_of(gpu, X, Y, metric, resident=True):
@@ -198,7 +198,7 @@ def test_more_entries_than_32_bits_can_index(gpu):
 @pytest.mark.slow
 @pytest.mark.parametrize("gpu", ["cupy"], indirect=True)
 def test_a_full_card_of_blocks(gpu):
-    """Enough rows for every multiprocessor to run several blocks at once, which the shim never does."""
+    """Enough rows for every multiprocessor to run several blocks at once, which the emulation never does."""
     X, Y = random_bits(14, 700, 2048), random_bits(15, 40_000, 2048)
     check_all(gpu, X, Y, k=50, floor=0.8)
     check_all(gpu, Y, X, k=10, floor=0.8)
