@@ -1,7 +1,7 @@
 """Comparing clusterings whose labels are Dask arrays."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any
 
@@ -13,7 +13,7 @@ from ..backend import Array
 from ..clusterings import Comparison, Table, contingency_table, set_apart, sum_tables
 from ..clusterings.inputs import Clustering, Label
 from ..neighbors import ButinaClusters
-from .tasks import merge_tree, task
+from .tasks import Delayed, merge_tree, task
 
 HOST_CHUNK = 1 << 22  # items, for labels that are not yet a Dask array
 
@@ -38,6 +38,20 @@ def _written(numbers: Iterable[float]) -> str:
     return " × ".join(f"{number:,}" for number in numbers)
 
 
+def _paired_chunks(a: da.Array, b: da.Array) -> Iterator[tuple[tuple[int, ...], Delayed, Delayed]]:
+    """Both arrays cut wherever either is: where each chunk starts, and its two sides."""
+    if a.shape != b.shape:
+        raise ValueError(
+            f"a has {_written(a.shape)} labels and b has {_written(b.shape)}; they must label the same items"
+        )
+    edges = [
+        np.union1d(np.cumsum([0, *ours]), np.cumsum(theirs)) for ours, theirs in zip(a.chunks, b.chunks, strict=True)
+    ]
+    sizes = tuple(tuple(np.diff(axis).tolist()) or (0,) for axis in edges)
+    starts = product(*(axis[: len(lengths)] for axis, lengths in zip(edges, sizes, strict=True)))
+    return zip(starts, a.rechunk(sizes).to_delayed().ravel(), b.rechunk(sizes).to_delayed().ravel(), strict=True)
+
+
 def _chunk_table(a: Array, b: Array, device: backend.DeviceOption) -> Table:
     return contingency_table(a.ravel(), b.ravel(), device=device)
 
@@ -56,18 +70,8 @@ def compare_clusterings(
     >>> gpusim.distributed.compare_clusterings(a, b).fowlkes_mallows
     1.0
     """
-    a, b = _label_array(a, "a"), _label_array(b, "b")
-    if a.shape != b.shape:
-        ours, theirs = _written(a.shape), _written(b.shape)
-        raise ValueError(f"a has {ours} labels and b has {theirs}; they must label the same items")
-    edges = [
-        np.union1d(np.cumsum([0, *ours]), np.cumsum(theirs)) for ours, theirs in zip(a.chunks, b.chunks, strict=True)
-    ]
-    sizes = tuple(tuple(np.diff(axis).tolist()) or (0,) for axis in edges)
-    starts = product(*(axis[: len(lengths)] for axis, lengths in zip(edges, sizes, strict=True)))
-    chunks = zip(starts, *(labels.rechunk(sizes).to_delayed().ravel() for labels in (a, b)), strict=True)
     tables = [
         task(_chunk_table, *pair, place=f"in the chunk from item {_written(start)}", device=device)
-        for start, *pair in chunks
+        for start, *pair in _paired_chunks(_label_array(a, "a"), _label_array(b, "b"))
     ]
     return Comparison(set_apart(merge_tree(sum_tables, tables).compute(), noise, ignore))

@@ -31,7 +31,7 @@ class Side(NamedTuple):
 
 
 class Cells(NamedTuple):
-    count: np.ndarray  # 0 once absorbed
+    size: np.ndarray  # 0 once absorbed
     bucket_first: np.ndarray
     bucket_following: np.ndarray
 
@@ -78,7 +78,7 @@ def _merge(side: Side, rows: np.ndarray, columns: np.ndarray, cells: Cells, step
 @jit.Kernel
 def _merge_both(a: Side, b: Side, cells: Cells, gains: np.ndarray, start: int, stop: int) -> None:
     if start == 0:
-        for leaf in range(len(cells.count)):
+        for leaf in range(len(cells.size)):
             bucket = _bucket(leaf, leaf, len(cells.bucket_first))
             cells.bucket_following[leaf], cells.bucket_first[bucket] = cells.bucket_first[bucket], leaf
     for step in range(start, stop):

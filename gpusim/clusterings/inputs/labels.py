@@ -24,15 +24,15 @@ class Codes(NamedTuple):
     values: Array
     low: int
     width: int
-    labels: np.ndarray | np.dtype  # the label of each value from `low` up; a dtype if each is its own label
+    labels: np.ndarray  # the label of each value from `low` up. If empty, each value is its own label, of this dtype
     guessed: bool = False  # the range comes from a sample, and some values may lie outside it
     sizes: Array = None  # the items with each value, once `compacted`
     listed: bool = False  # from a list of clusters: empty ones count, and the last value means "in none"
 
     def labels_at(self, positions: np.ndarray) -> np.ndarray:
         """The labels of the values `low + positions`."""
-        if isinstance(self.labels, np.dtype):
-            return (positions + self.low).astype(self.labels)
+        if not len(self.labels):
+            return (positions + self.low).astype(self.labels.dtype)
         return self.labels[positions]
 
     def with_range(self, low: int, high: int) -> "Codes":
@@ -99,7 +99,7 @@ def _integers(values: Array, label_dtype: np.dtype) -> Codes:
     if step > 1:
         margin, limits = 1 + (high - low) // 32, np.iinfo(values.dtype)
         low, high = max(low - margin, limits.min), min(high + margin, limits.max)
-    return Codes(values, low, high - low + 1, label_dtype, guessed=step > 1)
+    return Codes(values, low, high - low + 1, np.empty(0, label_dtype), guessed=step > 1)
 
 
 def _floats(values: Array, name: str) -> Codes:
@@ -107,7 +107,7 @@ def _floats(values: Array, name: str) -> Codes:
     if -(2**31) < low <= high < 2**31 - 1:
         whole = values.astype(np.int16 if max(-low, high) < 2**15 - 1 else np.int32)
         if (whole == values).all():
-            return Codes(whole, int(low), int(high) - int(low) + 1, values.dtype)
+            return Codes(whole, int(low), int(high) - int(low) + 1, np.empty(0, values.dtype))
     _refuse_missing(values, name)
     return _numbered(*number_array(values))
 
@@ -143,7 +143,7 @@ def encode(values: Any, name: str) -> Codes:
     if not dtype.isnative:
         return encode(values.astype(dtype.newbyteorder("=")), name)
     if dtype.kind == "b":
-        return Codes(values.astype(np.uint8), 0, 2, dtype)
+        return Codes(values.astype(np.uint8), 0, 2, np.empty(0, dtype))
     if dtype == np.uint64:
         if int(values.max()) < 2**63:
             return _integers(values.astype(np.int64), dtype)

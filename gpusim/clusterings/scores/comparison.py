@@ -182,12 +182,12 @@ class Comparison:
         """
         formula, table = resolve(metric).on_bits(), self.table
         joined, places = sum_margins(list(table.margins))
-        shared, rows, columns = np.intersect1d(*places, assume_unique=True, return_indices=True)
+        shared, rows, columns = np.intersect1d(places[0], places[1], assume_unique=True, return_indices=True)
         scores = np.zeros(len(joined.labels))
         if len(shared):
-            both = backend.to_host(table[rows, columns])
-            sizes = backend.to_host(table.row_sizes)[rows], backend.to_host(table.column_sizes)[columns]
-            scores[shared] = formula(*np.array([both, *sizes], float), float(self.n_items))
+            counts = table[rows, columns], table.row_sizes, table.column_sizes
+            both, in_a, in_b = (backend.to_host(part).astype(float) for part in counts)
+            scores[shared] = formula(both, in_a[rows], in_b[columns], float(self.n_items))
         return dict(zip(joined.labels.tolist(), scores.tolist(), strict=True))
 
     def scores(self) -> dict[str, float]:

@@ -8,7 +8,7 @@ from numbers import Number
 import numpy as np
 
 from ... import backend
-from ..inputs import Label
+from ..inputs import Label, is_cluster
 from .table import Margin, Table
 
 KINDS = {"numbers": (Number, np.bool_), "strings": (str,), "bytes": (bytes,)}
@@ -37,7 +37,7 @@ def find_label(margins: Sequence[Margin], label: Label, option: str) -> list[int
     """Where `label` is among each side's labels. It may be absent, but not for being of the wrong type."""
     if label is None:
         return [None] * len(margins)
-    if np.ndim(label) or isinstance(label, set | frozenset):
+    if is_cluster(label):
         raise TypeError(f"{option} must be one label, such as -1, not {label!r}")
     label = backend.as_scalar(label)
     label = label.item() if isinstance(label, np.number | np.bool_ | np.character) else label
