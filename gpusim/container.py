@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from . import backend
-from .backend import Array, Placement, namespace
+from .backend import Array, DeviceOption, Placement, namespace
+from .fp_types import require_one_type
 
 Prepared = TypeVar("Prepared")
 Arrays = tuple[Array, ...]
@@ -87,7 +88,7 @@ class Container(ABC):
     def __getitem__(self, key: Any) -> Self:
         if isinstance(key, tuple) and len(key) == 2 and (key[1] is ... or _is_whole(key[1])):
             key = key[0]  # as scikit-learn takes rows
-        if isinstance(key, int | np.integer):
+        if isinstance(key := backend.as_scalar(key), int | np.integer):
             if not -len(self) <= key < len(self):
                 raise IndexError(f"index {key} is out of range for {len(self)} rows")
             start = int(key) % len(self)
@@ -128,16 +129,15 @@ class Container(ABC):
         """Where the rows live: "cpu" or "cuda"."""
         return "cuda" if backend.on_device(self.anchor) else "cpu"
 
-    def to(self, device: str) -> Self:
-        """These rows on "cpu" or "cuda"."""
-        if device not in ("cpu", "cuda"):
-            raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}")
-        if device == self.device:
+    def to(self, device: DeviceOption) -> Self:
+        """These rows on "cpu", on "cuda:N", or on "cuda", which is any GPU."""
+        if device is not None and backend.device_name(device) == self.device:
             return self
         if self.is_sparse:
             raise ValueError("sparse Vectors stay on the host; make them dense, or CountFingerprints, to move them")
-        xp = np if device == "cpu" else backend.require_gpu()
-        return self._like(tuple(backend.move(array, xp) for array in self.arrays), self.ids)
+        arrays = tuple(backend.to_device(array, device) for array in self.arrays)
+        with backend.place("auto", *arrays).active():
+            return self if arrays[0] is self.anchor else self._like(arrays, self.ids)
 
     def prepared(self, key: Hashable, build: Callable[[Self], Prepared]) -> Prepared:
         """`build(self)`, computed once: where engines keep their own layout of the rows."""
@@ -157,12 +157,6 @@ def frozen(array: Array) -> Array:
     if not backend.on_device(array):
         array.flags.writeable = False
     return array
-
-
-def require_one_type(a: str | None, b: str | None, names: tuple[str, str]) -> None:
-    """Refuse two fingerprint types that are both stated, and differ."""
-    if a and b and a.split() != b.split():
-        raise ValueError(f"{names[0]} has fingerprint type {a!r} and {names[1]} has {b!r}; make both the same way")
 
 
 def _is_whole(key: Any) -> bool:

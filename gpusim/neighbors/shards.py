@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import backend
-from ..container import require_one_type
 from ..engines import Hits
+from ..fp_types import require_one_type
 from ..metrics import MetricOption
 from ..runtime.limits import require_memory
 from .arguments import checked_k, checked_threshold, search_operands

@@ -7,8 +7,9 @@ import numpy as np
 from .. import backend
 from ..arrays import real_array, unwrapped
 from ..backend import Array
-from ..container import Container, require_one_type
+from ..container import Container
 from ..fingerprints import CountFingerprints, Fingerprints, bits
+from ..fp_types import require_one_type
 from ..metrics import Metric
 from . import rdkit_vectors
 from .vectors import Vectors
