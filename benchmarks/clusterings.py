@@ -10,7 +10,9 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from genieclust import compare_partitions as genie
+from numpy import count_nonzero as count
 from scipy.cluster.hierarchy import cut_tree, linkage
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import eye_array, hstack
@@ -77,10 +79,11 @@ def index_row(job: str, pair: Any, peer: str = "scikit-learn", target: float | N
         "pandas.factorize, genieclust": lambda *sides: genie.fm_score(*(factorize(side) for side in sides)),
         "Soprano": soprano.fowles_mallows_index,
     }[peer]
-    return versus(f"Fowlkes–Mallows, {job}", gpusim.fowles_mallows_index, peer, theirs, pair, target, kernels)
+    return versus(f"Fowlkes–Mallows, {job}", gpusim.fowlkes_mallows_index, peer, theirs, pair, target, kernels)
 
 
 def factorize(labels: Any) -> np.ndarray:
+    labels = labels.to_pandas() if isinstance(labels, pl.Series) else labels
     return pd.factorize(np.array(labels, object) if isinstance(labels, list) else labels)[0]
 
 
@@ -156,6 +159,7 @@ def sizes(options: Options) -> Iterator[Row]:
         1,
     )
     yield index_row("1M labels, long-tailed sizes", long_tailed_labels(1_000_000))
+    yield index_row("1.2M labels, 150k clusters", related_labels(1_200_000, 150_000), target=10)
     yield index_row("10M labels, 1M clusters", related_labels(10_000_000, 1_000_000))
 
 
@@ -173,6 +177,7 @@ def ways_in(options: Options) -> Iterator[Row]:
         "NumPy strings": (names.take, factorized),
         "a list of strings": (lambda labels: names[labels].tolist(), factorized),
         "pandas strings": (lambda labels: pd.Series(names[labels]), factorized),
+        "Polars strings": (lambda labels: pl.Series(names[labels]), factorized),
         "a pandas categorical": (lambda labels: pd.Series(names[labels], dtype="category"), factorized),
     }
     for form, (convert, peer) in forms.items():
@@ -212,6 +217,14 @@ def every_score(options: Options) -> Iterator[Row]:
     yield versus("every score, 200 labels", ours, "scikit-learn", theirs, related_labels(200, 5), 5)
     yield versus("every score, 1M labels, 30 clusters", ours, "scikit-learn", theirs, related_labels(1_000_000, 30))
     yield versus("every score, 10k labels, long-tailed sizes", ours, "scikit-learn", theirs, long_tailed_labels(10_000))
+    volumes = [side.astype(np.uint8).reshape(100, 100, 100) for side in related_labels(1_000_000, 14)]
+    yield versus(
+        "Dice of each label, 100³ voxels, 14 labels",
+        lambda a, b: list(gpusim.compare_clusterings(a, b).by_label().values()),
+        "NumPy masks",
+        lambda a, b: [2 * count((a == k) & (b == k)) / (count(a == k) + count(b == k)) for k in range(14)],
+        volumes,
+    )
     dense, sparse = ("genieclust, SciPy", dense_assignment), ("scikit-learn, SciPy", sparse_assignment)
     unrelated = np.random.default_rng(0).integers(0, 1000, (2, 1_000_000))
     for job, pair, (peer, function), target in (
@@ -226,9 +239,14 @@ def sweeps(options: Options) -> Iterator[Row]:
     def ours(*sweep: np.ndarray) -> np.ndarray:
         return gpusim.pairwise_agreement(sweep)[np.triu_indices(len(sweep), 1)]
 
+    def every_pair(function: Callable, *sweep: np.ndarray) -> list[float]:
+        return [function(a, b) for a, b in combinations(sweep, 2)]
+
     for m, n, k, peer, function, target in (
         (10, 200, 5, "scikit-learn", metrics.fowlkes_mallows_score, 2),
-        (20, 100_000, 100, "genieclust", genie.fm_score, 1),
+        (90, 400, 10, "genieclust", genie.fm_score, 2),
+        (40, 10_000, 20, "genieclust", genie.fm_score, 2),
+        (20, 100_000, 100, "genieclust", genie.fm_score, 2),
         (20, 1_000_000, 100, "genieclust", genie.fm_score, 2),
         (10, 100_000, 20_000, "scikit-learn", metrics.fowlkes_mallows_score, 2),
     ):
@@ -236,10 +254,13 @@ def sweeps(options: Options) -> Iterator[Row]:
             f"pairwise_agreement, {m} × {n:,} labels, {k:,} clusters",
             ours,
             peer,
-            lambda *sweep, function=function: [function(a, b) for a, b in combinations(sweep, 2)],
-            [related_labels(n, k, seed)[0] for seed in range(m)],
+            partial(every_pair, function),
+            sweep := [related_labels(n, k, seed)[0] for seed in range(m)],
             target,
         )
+        if m == 90:
+            job = f"pairwise_agreement, {m} × {n:,} labels, {k:,} clusters, before any kernel loads"
+            yield versus(job, ours, peer, partial(every_pair, function), sweep, target, kernels=False)
 
 
 def first_calls(options: Options) -> Iterator[Row]:
@@ -252,7 +273,7 @@ def first_calls(options: Options) -> Iterator[Row]:
         return float(seconds), float(value)
 
     index = (
-        "import gpusim; value = gpusim.fowles_mallows_index(a, b)",
+        "import gpusim; value = gpusim.fowlkes_mallows_index(a, b)",
         "genieclust",
         "from genieclust.compare_partitions import fm_score; value = fm_score(a, b)",
     )
@@ -263,7 +284,8 @@ def first_calls(options: Options) -> Iterator[Row]:
         "value = sum(map(index, cut_tree(a).T[1:-1], cut_tree(b).T[1:-1]))",
     )
     trees = (
-        "import numpy as np; from scipy.cluster.hierarchy import cut_tree, linkage\n"
+        "import numpy as np; from numpy import count_nonzero as count
+from scipy.cluster.hierarchy import cut_tree, linkage\n"
         "x = np.random.default_rng(0).random((2000, 8)); a, b = linkage(x, 'average'), linkage(x, 'ward')"
     )
     for n, k, peer, target in ((10_000_000, 100, "genieclust", 1), (1_000_000, 100_000, "scikit-learn", 10)):

@@ -28,7 +28,7 @@ def route(request, monkeypatch):
 @pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("options", [{}, {"noise": 0}, {"ignore": 1}, {"noise": 0, "ignore": 1}])
 def test_each_entry_is_the_score_of_its_pair(route, kernels, monkeypatch, score, options):
-    monkeypatch.setattr(batches, "HOST_BLOCK", 1800)
+    monkeypatch.setattr(batches, "HOST_TILE", 16 * 600)
     sweep = [*SWEEP, SWEEP[0] * 0, SWEEP[0] * 0 + 1, np.arange(600), SWEEP[0] - 7, SWEEP[2] * 10**12]
     expected = [[getattr(compare_clusterings(a, b, **options), score) for b in sweep] for a in sweep]
     assert pairwise_agreement(sweep, score=score, **options).tolist() == expected
@@ -64,7 +64,7 @@ def test_a_frame_has_a_clustering_in_each_column(frame):
     [np.array, iter, lambda sweep: dict(enumerate(sweep)), lambda sweep: np.reshape(sweep, (4, 20, 30))],
 )
 def test_containers_and_threads(monkeypatch, route, convert):
-    monkeypatch.setattr(batches, "ITEMS_PER_THREAD", 100)
+    monkeypatch.setattr(batches, "HOST_TILE", 100)
     monkeypatch.setattr(loops, "ITEMS_PER_THREAD", 100)
     expected = [[adjusted_rand_score(a, b) for b in SWEEP] for a in SWEEP]
     np.testing.assert_allclose(pairwise_agreement(convert(SWEEP), score="adjusted_rand"), expected, rtol=1e-12)
@@ -78,7 +78,8 @@ def test_each_clustering_is_encoded_once(monkeypatch):
 
 
 @pytest.mark.parametrize("ignore", [None, 0])
-def test_progress_rises_to_one(route, ignore):
+def test_progress_rises_to_one(route, monkeypatch, ignore):
+    monkeypatch.setattr(batches, "HOST_TILE", 100)
     done = []
     pairwise_agreement(SWEEP, ignore=ignore, progress=done.append)
     assert done == sorted(done)

@@ -81,7 +81,7 @@ class Inputs:
         def encode_labels(name: str) -> None:
             labels = self._read[name]
             codes = encode(backend.to_host(labels) if xp is np else labels, name)
-            done[name] = codes._replace(values=backend.move(codes.values, xp))
+            done[name] = codes if xp is np else codes._replace(values=backend.move(codes.values, xp))
 
         vectors = [name for name in self._read if name not in groups]
         # Integers take no time here, and Python objects would only contend for the GIL.

@@ -19,13 +19,13 @@ from ..tables.stacks import Stack, overlaps
 from . import information, pairs
 
 MAX_ITEMS = 1 << 17  # longer clusterings repay a table each
-MAX_STACKED = 1 << 28  # items in all: each takes about 10 bytes, and the clusters are numbered in 32 bits
-HOST_BLOCK, DEVICE_BLOCK = 1 << 19, 1 << 23  # items counted at once
-ITEMS_PER_THREAD = 1 << 16  # in smaller blocks, threads contend for the GIL
+MAX_STACKED = 1 << 28  # items in all, of about 10 bytes each
+HOST_TILE, DEVICE_TILE = 1 << 16, 1 << 23  # items counted at once, over all the pairs of a tile
+MIN_TILE_WIDTH = 8
 FORMULA_BLOCK = 1 << 14
 
-# One number for each pair of clusterings, from `overlaps` and each pair's number of items.
-Measure = Callable[[Array, Array, np.ndarray], np.ndarray]
+# One number for each pair of clusterings, from their `overlaps` and their number of items.
+Measure = Callable[[Array, np.ndarray], np.ndarray]
 
 
 def suits(codes: list[Codes], score: str) -> bool:
@@ -35,14 +35,15 @@ def suits(codes: list[Codes], score: str) -> bool:
     return has_formula and 0 < n_items <= min(MAX_ITEMS, MAX_STACKED // max(1, len(codes)))
 
 
-def _pairs_within(counts: Array, starts: Array, n_items: np.ndarray) -> np.ndarray:
-    return backend.to_host(backend.namespace(counts).add.reduceat(counts * (counts - 1), starts)) >> 1
+def _pairs_within(counts: Array, n_items: np.ndarray) -> np.ndarray:
+    squares = backend.namespace(counts).einsum("ij,ij->i", counts, counts)
+    return backend.to_host(squares - counts.sum(axis=1)) // 2
 
 
-def _entropies(counts: Array, starts: Array, n_items: np.ndarray) -> np.ndarray:
+def _entropies(counts: Array, n_items: np.ndarray) -> np.ndarray:
     xp, limit = backend.namespace(counts), int(n_items.max()) + 1
     shared = xp.flatnonzero(counts > 1)
-    keys = (xp.searchsorted(starts, shared, "right") - 1) * limit + counts[shared]
+    keys = shared // counts.shape[1] * limit + counts.take(shared)
     keys, repeats = map(backend.to_host, xp.unique(keys, return_counts=True))
     owners, sizes = np.divmod(keys, limit)
     singletons, n_items = n_items - np.bincount(owners, sizes * repeats, len(n_items)), np.maximum(n_items, 1)
@@ -55,15 +56,18 @@ def _entropies(counts: Array, starts: Array, n_items: np.ndarray) -> np.ndarray:
 def _measure_all(first: Stack, second: Stack, measure: Measure, n_items: np.ndarray, advance: Advance) -> np.ndarray:
     """[i, j] measures the intersection of clustering i of `first` with clustering j of `second`."""
     (m, n), on_device, is_self = first.values.shape, backend.on_device(first.values), first is second
-    n_pairs = m * (m + 1) // 2 if is_self else m * m
-    result, step = np.zeros((m, m)), (DEVICE_BLOCK if on_device else HOST_BLOCK) // n
+    pairs_per_tile = (DEVICE_TILE if on_device else HOST_TILE) // n
+    height = max(1, math.isqrt(pairs_per_tile) // 2)  # low tiles stray little below the diagonal
+    width, result = max(MIN_TILE_WIDTH, pairs_per_tile // height), np.zeros((m, m))
+    n_pairs = sum((rows.stop - rows.start) * (m - rows.start * is_self) for rows in spans(m, height))
 
-    def fill(row: int) -> Iterator[float]:
-        for block in spans(m, step, row if is_self else 0):
-            result[row, block] = measure(*overlaps(first, row, second, block), n_items[row, block])
-            yield (block.stop - block.start) / n_pairs
+    def fill(rows: slice) -> Iterator[float]:
+        for columns in spans(m, width, rows.start * is_self):
+            counts, tile = overlaps(first.part(rows), second.part(columns)), result[rows, columns]
+            tile.flat = measure(counts.reshape(tile.size, -1), n_items[rows, columns].ravel())
+            yield tile.size / n_pairs
 
-    run_tasks(fill, range(m), advance, None if m * n >= 2 * ITEMS_PER_THREAD and not on_device else 1)
+    run_tasks(fill, spans(m, height), advance, 1 if on_device else None)
     return np.maximum(result, result.T) if is_self else result
 
 
@@ -81,7 +85,10 @@ def agreement(codes: list[Codes], score: str, special: list[list[int | None]], a
     noisy = [one.width - 1 if one.listed else code for one, code in zip(codes, noisy, strict=True)]
     dropped = _matches(values, ignored) if set(ignored) != {None} else None
     outside = dropped if set(noisy) == {None} else _matches(values, noisy) | (False if dropped is None else dropped)
-    stack = Stack.of(values, [one.width for one in codes], outside)
+    values += 1
+    stack = Stack(
+        values if outside is None else values * ~outside, [one.width + 1 for one in codes], outside is not None
+    )
     measure = _pairs_within if score in pairs.FORMULAS else _entropies
     if dropped is None:
         n_items = np.broadcast_to(n, (m, m))
@@ -92,7 +99,7 @@ def agreement(codes: list[Codes], score: str, special: list[list[int | None]], a
         n_items = backend.to_host(backend.matmul(kept, kept)).astype(np.int64)
         joint = _measure_all(stack, stack, measure, n_items, lambda share: advance(share / 3))
         # One side's clusters among the items that the other keeps: their intersection with one cluster of those.
-        keeps = Stack.of(xp.zeros_like(values), [1] * m, dropped)
+        keeps = Stack((~dropped).astype(np.int32), [2] * m, True)
         own = _measure_all(stack, keeps, measure, n_items, lambda share: advance(share * 2 / 3))
     result = np.empty((m, m))
     for rows in spans(m, FORMULA_BLOCK // m):

@@ -117,18 +117,23 @@ def _sort(keys: Array) -> None:
 
 
 def run_edges(keys: Array) -> Array:
-    """Where each run of equal keys starts, and then where the last one ends."""
+    """Where each run of equal keys along the last axis starts, as a flat position; and then where the last ends."""
     xp = backend.namespace(keys)
-    is_edge = xp.ones(len(keys) + 1, bool)
-    xp.not_equal(keys[1:], keys[:-1], out=is_edge[1:-1])
+    is_edge = xp.ones(keys.size + 1, bool)
+    xp.not_equal(keys[..., 1:], keys[..., :-1], out=is_edge[:-1].reshape(keys.shape)[..., 1:])
     return xp.flatnonzero(is_edge)
 
 
 def count_sparse(rows: Array, columns: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
     """The occupied cells, as ascending positions in the flattened table, and their counts."""
     xp = backend.namespace(rows)
-    keys = xp.multiply(rows, shape[1], dtype=np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
-    keys += columns
+    keys = xp.empty(len(rows), np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
+
+    def combine(span: slice) -> None:
+        block = xp.multiply(rows[span], shape[1], out=keys[span], dtype=keys.dtype)
+        block += columns[span]
+
+    run_tasks(combine, shares(len(keys)) if xp is np else [slice(None)])
     _sort(keys)
     edges = run_edges(keys)
     return keys.take(edges[:-1]), xp.diff(edges)

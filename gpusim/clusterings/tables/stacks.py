@@ -1,6 +1,5 @@
-"""Many short clusterings stacked in one array, so that one pass counts a clustering against a block of others."""
+"""Many short clusterings stacked in one array, so that one pass counts the tables of many pairs."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,70 +9,61 @@ from ...backend import Array
 from ...runtime import jit, pricing
 from .counting import BINCOUNT_SECONDS_PER_ITEM, run_edges
 
-CELLS_PER_ITEM = 8  # past this, sorting the items is quicker than clearing and reading a dense table
+CELLS_PER_ITEM = 4  # past this, sorting the items is quicker than clearing and reading dense tables
 
 
 class Stack(NamedTuple):
-    """Clustering j numbers its clusters from `starts[j]` on. Its last number is for the items in none of them."""
+    """Row j numbers its clusters from 1, below `widths[j]`. An item in none of them has 0."""
 
     values: Array  # (clusterings, items) int32
-    starts: np.ndarray
-    has_singletons: bool  # whether any last number is used
+    widths: list[int]
+    has_singletons: bool  # whether any value may be 0
 
-    @classmethod
-    def of(cls, values: Array, widths: Sequence[int], outside: Array | None = None) -> "Stack":
-        """Row j of `values` lies in `range(widths[j])`, except where `outside` says that an item is in no cluster."""
-        xp, starts = backend.namespace(values), np.cumsum([0, *(width + 1 for width in widths)])
-        first, last = (xp.asarray(edge[:, None].astype(np.int32)) for edge in (starts[:-1], starts[1:] - 1))
-        values = values + first
-        return cls(values if outside is None else xp.where(outside, last, values), starts, outside is not None)
+    def part(self, rows: slice) -> "Stack":
+        return Stack(self.values[rows], self.widths[rows], self.has_singletons)
 
 
 @jit.Kernel
-def _add_stacked(own: np.ndarray, others: np.ndarray, table: np.ndarray) -> None:
-    # Two rows at a time: increments of one small table would wait for each other.
-    for row in range(0, len(others) - 1, 2):
-        for item in range(len(own)):
-            table[np.uint32(own[item] + others[row, item])] += 1
-            table[np.uint32(own[item] + others[row + 1, item])] += 1
-    for item in range(len(own) * (len(others) % 2)):
-        table[np.uint32(own[item] + others[len(others) - 1, item])] += 1
+def _add_stacked(first: np.ndarray, second: np.ndarray, width: int, tables: np.ndarray) -> None:
+    for i in range(len(first)):
+        for j in range(len(second)):
+            a, b, table = first[i], second[j], tables[i, j]
+            for item in range(len(a)):
+                table[np.uint64(a[item] * width + b[item])] += 1
 
 
-def _count(own: Array, others: Array, n_cells: int) -> Array:
+def _count_dense(first: Array, second: Array, height: int, width: int) -> Array:
+    xp, shape = backend.namespace(first), (len(first), len(second), height * width)
+
     def plain() -> Array:
-        return backend.namespace(own).bincount((others + own).ravel(), minlength=n_cells)
+        rows = first * width + xp.arange(shape[0], dtype=np.int32)[:, None] * (shape[1] * shape[2])
+        columns = second + xp.arange(shape[1], dtype=np.int32)[:, None] * shape[2]
+        return xp.bincount((rows[:, None] + columns).ravel(), minlength=shape[0] * shape[1] * shape[2]).reshape(shape)
 
     def compiled() -> np.ndarray:
-        _add_stacked(own, others, table := np.zeros(n_cells, np.int64))
-        return table
+        _add_stacked(first, second, width, tables := np.zeros(shape, np.int64))
+        return tables
 
-    if backend.on_device(own):
-        return plain()
-    return pricing.fastest("count_stacks", others.size * BINCOUNT_SECONDS_PER_ITEM, compiled, plain)
+    seconds = len(first) * second.size * BINCOUNT_SECONDS_PER_ITEM
+    return pricing.fastest("count_stacks", seconds, compiled, plain) if xp is np else plain()
 
 
-def overlaps(first: Stack, row: int, second: Stack, block: slice) -> tuple[Array, Array]:
-    """What the clusters of one clustering share with those of each in a block, flat, with or without zeros; and
-    where each one's counts start."""
-    xp, others = backend.namespace(first.values), second.values[block]
-    low, high = first.starts[row : row + 2].tolist()
-    starts = second.starts[block.start : block.stop + 1]
-    offset, height = int(starts[0]), high - low
-    starts, width = starts - offset, int(starts[-1]) - offset
-    own = (first.values[row] - low).astype(np.int32 if height * width < 2**31 else np.int64, copy=False)
-    own *= width
-    own -= offset
-    if height * width <= CELLS_PER_ITEM * others.size:
-        table = _count(own, others, height * width).reshape(height, width)[:-1]
-        if second.has_singletons:
-            table[:, starts[1:] - 1] = 0
-        return table.T.ravel(), xp.asarray(starts[:-1] * (height - 1))
-    keys = others + own
-    keys.sort(axis=1)
-    edges = run_edges(keys.ravel())
-    counts = xp.diff(edges)
+def overlaps(first: Stack, second: Stack) -> Array:
+    """[i, j] has the items that each cluster of `first[i]` shares with each of `second[j]`, among zeros."""
+    xp, n_items = backend.namespace(first.values), first.values.shape[1]
+    height, width = max(first.widths), max(second.widths)
+    if height * width <= CELLS_PER_ITEM * n_items:
+        tables = _count_dense(first.values, second.values, height, width)
+        if first.has_singletons or second.has_singletons:
+            tables[:, :, :width] = tables[:, :, ::width] = 0
+        return tables
+    keys = xp.multiply(first.values[:, None], width, dtype=np.int32 if height * width < 2**31 else np.int64)
+    keys = keys + second.values
     if first.has_singletons or second.has_singletons:
-        rows, columns = xp.divmod(keys.take(edges[:-1]), width)
-        counts *= (rows != height - 1) & (columns != xp.asarray(starts[1:] - 1)[edges[:-1] // len(own)])
-    return counts, xp.searchsorted(edges, xp.arange(len(others)) * len(own))
+        keys *= (first.values[:, None] > 0) & (second.values > 0)
+    keys.sort()
+    edges, counts = run_edges(keys), xp.zeros(keys.size, np.int64)
+    counts[edges[:-1]] = xp.diff(edges)
+    counts = counts.reshape(keys.shape)
+    counts[:, :, 0] *= keys[:, :, 0] > 0
+    return counts
