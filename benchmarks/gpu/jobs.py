@@ -1,10 +1,11 @@
 """The GPU jobs, each beside its target for an H100 and its peers. Run as a module, it prints a JSON line a row."""
 
 import json
+import pickle
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +14,34 @@ import numpy as np
 import gpusim
 from gpusim import Fingerprints, backend
 
-from .. import datasets, harness
+from .. import harness
 from ..harness import Row
+from . import REHEARSAL, SKIPPED
 
-N_BITS = datasets.WIDTHS["morgan"]
 SIDE, QUERIES, LIBRARY, CLUSTERED, LABELS = 32_768, 100_000, 1_000_000, 500_000, 1_000_000_000
+COMPARED, SECONDS = 20_000, 0.3
+if REHEARSAL:
+    SIDE, QUERIES, LIBRARY, CLUSTERED, LABELS = 128, 40, 500, 200, 4_000
+    COMPARED, SECONDS = 1_500, 0
 TARGET = "target for an H100"
 
 
-@cache
-def _molecules(smiles: Path) -> np.ndarray:
-    """Enough rows for every job. Past the file's end it repeats with its bytes rotated, like unrelated molecules."""
-    rows = datasets.packed(smiles, "morgan")
-    copies = -(-(LIBRARY + QUERIES) // len(rows))
-    return np.concatenate([np.roll(rows, turn, axis=1) for turn in range(copies)]).view(np.uint64)
+def _take(molecules: Fingerprints, count: int, start: int = 0) -> Fingerprints:
+    """Past their end the molecules repeat with their bytes rotated, like unrelated ones."""
+    rows, whole = molecules.words.view(np.uint8), molecules.n_bits // 8
+    copies = np.tile(rows, (-(-(start + count) // len(rows)), 1, 1))
+    for turn, copy in enumerate(copies):
+        copy[:, :whole] = np.roll(copy[:, :whole], turn, axis=1)
+    return Fingerprints(np.concatenate(copies)[start : start + count].view(np.uint64), molecules.n_bits)
 
 
-def _on_card(smiles: Path, count: int, start: int = 0) -> Fingerprints:
-    return Fingerprints(_molecules(smiles)[start : start + count], N_BITS).to("cuda")
+def _on_card(molecules: Fingerprints, count: int, start: int = 0) -> Fingerprints:
+    return _take(molecules, count, start).to("cuda")
 
 
 def _anew(rows: Fingerprints) -> Fingerprints:
     """The same bits with nothing prepared, which is what a peer starts from."""
-    return Fingerprints(rows.words, N_BITS)
+    return Fingerprints(rows.words, rows.n_bits)
 
 
 def _finished(job: Callable[[], Any]) -> Callable[[], Any]:
@@ -49,17 +55,19 @@ def _finished(job: Callable[[], Any]) -> Callable[[], Any]:
 
 def _time(job: Callable[[], Any]) -> float:
     job()  # compiles
-    return harness.best_time(_finished(job), 0.3)[0]
+    return harness.best_time(_finished(job), SECONDS)[0]
 
 
 def _race(job: str, ours: Any, peer: str, theirs: Any, check: Any, target: float | None) -> Row:
     theirs()  # a peer starts its libraries on its first call, as we do
-    return harness.race(job, _finished(ours), peer, _finished(theirs), check, target, 0.3)
+    return harness.race(job, _finished(ours), peer, _finished(theirs), check, target, SECONDS)
 
 
 def _tensor(array: Any) -> Any:
     import torch
 
+    if not torch.cuda.is_available():
+        raise ModuleNotFoundError(name="a PyTorch with CUDA")
     return torch.from_dlpack(array)
 
 
@@ -68,8 +76,8 @@ def _close(ours: Any, theirs: Any) -> bool:
     return np.allclose(backend.to_host(ours[-64:]), theirs[-64:].cpu().numpy(), rtol=0, atol=1e-6)
 
 
-def matrix(smiles: Path) -> Iterator[Row]:
-    xp, rows = backend.require_gpu(), _on_card(smiles, SIDE)
+def matrix(molecules: Fingerprints) -> Iterator[Row]:
+    xp, rows = backend.require_gpu(), _on_card(molecules, SIDE)
     for dtype, target in (np.float32, 2e-3), (np.float64, 4e-3):
         job = f"Tanimoto matrix, {SIDE:,}², {dtype.__name__}"
         seconds = _time(lambda dtype=dtype: gpusim.pairwise_similarity(rows, dtype=dtype))
@@ -77,15 +85,42 @@ def matrix(smiles: Path) -> Iterator[Row]:
         yield Row(job, seconds, "writing zeros", _time(lambda dtype=dtype: xp.zeros((SIDE, SIDE), dtype)), 1 / 1.4)
 
 
-def searches(smiles: Path) -> Iterator[Row]:
-    library, queries = _on_card(smiles, LIBRARY), _on_card(smiles, QUERIES, LIBRARY)
+def searches(molecules: Fingerprints) -> Iterator[Row]:
+    library, queries = _on_card(molecules, LIBRARY), _on_card(molecules, QUERIES, LIBRARY)
     seconds = _time(lambda: gpusim.top_k(queries, library, k=10))
     yield Row(f"top 10, {QUERIES:,} × {LIBRARY:,}", seconds, TARGET, 0.2)
     seconds = _time(lambda: gpusim.threshold_search(library, threshold=0.7))
     yield Row(f"threshold 0.7, {LIBRARY:,} against itself", seconds, TARGET, 1.0)
 
 
-def cosine(smiles: Path) -> Iterator[Row]:
+def main_job(molecules: Fingerprints) -> Iterator[Row]:
+    """The matrix, searches, Butina and a comparison. Each must equal the CPU's result, bit for bit."""
+    host = molecules[:COMPARED]
+    card = host.to("cuda")
+
+    def compared(rows: Fingerprints, device: str) -> list[Any]:
+        loose, tight = (gpusim.butina(rows, threshold=threshold, device=device) for threshold in (0.4, 0.6))
+        return [loose.labels, tight.labels, gpusim.compare_clusterings(loose, tight, device=device).fowlkes_mallows]
+
+    def hits(rows: Fingerprints, device: str) -> list[Any]:
+        found = gpusim.threshold_search(rows, threshold=0.4, device=device)
+        return [found.indptr, found.indices, found.scores]
+
+    def equal(ours: Any, theirs: Any) -> bool:
+        return all(np.array_equal(backend.to_host(a), b) for a, b in zip(ours, theirs, strict=True))
+
+    jobs = {
+        "matrix": lambda rows, device: [gpusim.pairwise_similarity(rows, device=device)],
+        "top 10": lambda rows, device: gpusim.top_k(rows, k=10, device=device),
+        "threshold 0.4": hits,
+        "Butina at 0.4 and 0.6, compared": compared,
+    }
+    for name, job in jobs.items():
+        ours, theirs = partial(job, card, "cuda"), partial(job, host, "cpu")
+        yield _race(f"{name}, {len(host):,} against themselves", ours, 'device="cpu"', theirs, equal, None)
+
+
+def cosine(molecules: Fingerprints) -> Iterator[Row]:
     X = backend.require_gpu().asarray(np.random.default_rng(0).standard_normal((SIDE, 768), np.float32))
     Y, gemm = X.copy(), _time(lambda: backend.matmul(X, X))
     for name, other, target in ("itself", None, 1 / 1.1), ("another set", Y, None):
@@ -98,15 +133,15 @@ def _labels(count: int) -> list[Any]:
     return [xp.tile(xp.asarray(random.integers(100, size=count // 100, dtype=np.int32)), 100) for _ in range(2)]
 
 
-def labels(smiles: Path) -> Iterator[Row]:
+def labels(molecules: Fingerprints) -> Iterator[Row]:
     a, b = _labels(LABELS)
-    seconds = _time(lambda: gpusim.fowles_mallows_index(a, b))
+    seconds = _time(lambda: gpusim.fowlkes_mallows_index(a, b))
     yield Row(f"Fowlkes–Mallows, {LABELS:,} int32 labels, 100 clusters", seconds, TARGET, 0.01)
 
 
-def host_input(smiles: Path) -> Iterator[Row]:
+def host_input(molecules: Fingerprints) -> Iterator[Row]:
     """Jobs that start and end on the host, which show whether "auto" chooses well."""
-    rows = Fingerprints(_molecules(smiles)[:LIBRARY], N_BITS)
+    rows = _take(molecules, LIBRARY)
     few, some = rows[: SIDE // 16], rows[: SIDE // 2]
     jobs = {
         f"matrix, {len(some):,}², float32": lambda device: gpusim.pairwise_similarity(
@@ -120,8 +155,8 @@ def host_input(smiles: Path) -> Iterator[Row]:
             yield _race(f'{name}, host arrays, device="{device}"', ours, 'device="cpu"', theirs, np.array_equal, None)
 
 
-def top_k_against_pytorch(smiles: Path) -> Iterator[Row]:
-    library, queries = _on_card(smiles, LIBRARY), _on_card(smiles, QUERIES, LIBRARY)
+def top_k_against_pytorch(molecules: Fingerprints) -> Iterator[Row]:
+    library, queries = _on_card(molecules, LIBRARY), _on_card(molecules, QUERIES, LIBRARY)
     x, y = (_tensor(rows.to_dense()).half() for rows in (queries, library))
     xx, yy = (_tensor(rows.counts).float() for rows in (queries, library))
 
@@ -140,13 +175,13 @@ def top_k_against_pytorch(smiles: Path) -> Iterator[Row]:
     yield _race(f"top 10, {QUERIES:,} × {LIBRARY:,}", ours, "PyTorch float16 GEMM and topk", tiled, _close, 10)
 
 
-def labels_against_torchmetrics(smiles: Path) -> Iterator[Row]:
+def labels_against_torchmetrics(molecules: Fingerprints) -> Iterator[Row]:
     from torchmetrics.functional.clustering import fowlkes_mallows_index
 
     a, b = _labels(LABELS // 4)  # its sorts need many times the labels' memory
     yield _race(
         f"Fowlkes–Mallows, {len(a):,} int32 labels, 100 clusters",
-        lambda: gpusim.fowles_mallows_index(a, b),
+        lambda: gpusim.fowlkes_mallows_index(a, b),
         "torchmetrics",
         lambda: float(fowlkes_mallows_index(_tensor(a), _tensor(b))),
         lambda ours, theirs: np.isclose(ours, theirs, rtol=1e-3),
@@ -154,10 +189,10 @@ def labels_against_torchmetrics(smiles: Path) -> Iterator[Row]:
     )
 
 
-def matrix_against_nvmolkit(smiles: Path) -> Iterator[Row]:
+def matrix_against_nvmolkit(molecules: Fingerprints) -> Iterator[Row]:
     from nvmolkit.similarity import crossTanimotoSimilarity
 
-    rows = _on_card(smiles, SIDE)
+    rows = _on_card(molecules, SIDE)
     words = _tensor(rows.words.view(np.int32))
     yield _race(
         f"Tanimoto matrix, {SIDE:,}², float64",
@@ -169,10 +204,10 @@ def matrix_against_nvmolkit(smiles: Path) -> Iterator[Row]:
     )
 
 
-def butina_against_nvmolkit(smiles: Path) -> Iterator[Row]:
+def butina_against_nvmolkit(molecules: Fingerprints) -> Iterator[Row]:
     from nvmolkit.clustering import fused_butina
 
-    rows = _on_card(smiles, CLUSTERED)
+    rows = _on_card(molecules, CLUSTERED)
     words = _tensor(rows.words.view(np.int32))
     yield _race(
         f"Butina at 0.7 with reordering, {CLUSTERED:,}",
@@ -185,21 +220,23 @@ def butina_against_nvmolkit(smiles: Path) -> Iterator[Row]:
     )
 
 
-GROUPS = [matrix, searches, cosine, labels, host_input]
-GROUPS += [top_k_against_pytorch, labels_against_torchmetrics, matrix_against_nvmolkit, butina_against_nvmolkit]
+_IN_ORDER = [matrix, searches, main_job, cosine, labels, host_input]
+_IN_ORDER += [top_k_against_pytorch, labels_against_torchmetrics, matrix_against_nvmolkit, butina_against_nvmolkit]
+GROUPS = {group.__name__: group for group in _IN_ORDER}
 
 
-def main(smiles: Path) -> None:
-    for group in GROUPS:
-        try:
-            for row in group(smiles):
-                print(json.dumps(asdict(row)), flush=True)
-        except Exception as error:  # a missing peer must not cost the other figures
-            print(json.dumps({"not_run": group.__name__, "reason": repr(error)}), flush=True)
-        backend.require_gpu().get_default_memory_pool().free_all_blocks()
-        if torch := sys.modules.get("torch"):
-            torch.cuda.empty_cache()
+def main(group: str, molecules: str) -> int:
+    try:
+        for row in GROUPS[group](pickle.loads(Path(molecules).read_bytes())):
+            print(json.dumps(asdict(row)), flush=True)
+    except ModuleNotFoundError as error:
+        print(f"needs {error.name}")
+        return SKIPPED
+    except MemoryError as error:
+        print(f"needs a larger card: {error}")
+        return SKIPPED
+    return 0
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))
