@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-PEERS = ("pandas", "polars", "pyarrow", "rdkit", "sklearn", "soprano")
+PEERS = ("ase", "pandas", "polars", "pyarrow", "rdkit", "sklearn", "soprano")
 ABSENT = {name for name in PEERS if not find_spec(name)}
 
 
@@ -22,8 +22,16 @@ class _Placeholder(ModuleType):
             raise AttributeError(name)
         return _Placeholder(f"{self.__name__}.{name}")
 
-    def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
+    def __call__(self, *arguments: Any, **options: Any) -> "_Placeholder":
+        return self if _IMPORTER in sys.meta_path else self._skip()
+
+    def _skip(self, *arguments: Any, **options: Any) -> NoReturn:
         pytest.skip(f"needs {self.__name__.partition('.')[0]}", allow_module_level=True)
+
+    def __bool__(self) -> bool:
+        return True
+
+    __array__ = __fspath__ = __getitem__ = __iter__ = __len__ = _skip
 
 
 class _Importer:
@@ -37,13 +45,16 @@ class _Importer:
         pass
 
 
+_IMPORTER = _Importer()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection() -> Generator[None, Any, Any]:
-    sys.meta_path.append(importer := _Importer())
+    sys.meta_path.append(_IMPORTER)
     try:
         return (yield)
     finally:
-        sys.meta_path.remove(importer)
+        sys.meta_path.remove(_IMPORTER)
         for name in [name for name, module in sys.modules.items() if isinstance(module, _Placeholder)]:
             del sys.modules[name]
 
