@@ -284,8 +284,7 @@ def first_calls(options: Options) -> Iterator[Row]:
         "value = sum(map(index, cut_tree(a).T[1:-1], cut_tree(b).T[1:-1]))",
     )
     trees = (
-        "import numpy as np; from numpy import count_nonzero as count
-from scipy.cluster.hierarchy import cut_tree, linkage\n"
+        "import numpy as np; from scipy.cluster.hierarchy import cut_tree, linkage\n"
         "x = np.random.default_rng(0).random((2000, 8)); a, b = linkage(x, 'average'), linkage(x, 'ward')"
     )
     for n, k, peer, target in ((10_000_000, 100, "genieclust", 1), (1_000_000, 100_000, "scikit-learn", 10)):
