@@ -47,6 +47,8 @@ def array_module(name, request):
         from hostcuda.linking import guard_allocations
 
         guard_allocations()
+        # Each reduction that CuPy builds from CUB's headers takes 5 s to compile. Its precompiled ones stay on.
+        backend.require_gpu()._core.set_reduction_accelerators([])
     return backend.require_gpu()
 
 
