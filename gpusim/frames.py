@@ -6,7 +6,6 @@ Narwhals is imported only for a value that speaks one of Arrow's protocols, as P
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from narwhals.stable.v2 import DataFrame, Series
+    from pyarrow import ChunkedArray
 
 
 def _wrap(value: object) -> DataFrame[Any] | Series[Any] | None:
@@ -47,19 +47,8 @@ def series(value: object) -> Series[Any] | None:
     return None if hasattr(wrapped, "iter_columns") else wrapped
 
 
-@dataclass(frozen=True)
-class Categorical:
-    """Item i has the value `categories[codes[i]]`, or none if its code is -1."""
-
-    codes: np.ndarray
-    categories: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-
-def factorize(value: object) -> Categorical | None:
-    """A column of strings or categories, numbered by Arrow with no Python object for each item, if PyArrow is there."""
+def arrow_strings(value: object) -> ChunkedArray | None:
+    """A column of strings or categories as PyArrow's, if that is installed. None for anything else."""
     column = series(value)
     if column is None or not find_spec("pyarrow"):
         return None
@@ -69,10 +58,14 @@ def factorize(value: object) -> Categorical | None:
     if column.dtype not in (nw.String, nw.Categorical, nw.Enum):
         return None
     strings = column.to_arrow()
-    encoded = pyarrow.chunked_array(getattr(strings, "chunks", [strings]), strings.type).dictionary_encode()
-    encoded = encoded.combine_chunks()
+    return pyarrow.chunked_array(getattr(strings, "chunks", [strings]), strings.type)
+
+
+def factorize(strings: ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's code, or -1 if it is missing, and the value of each code. It makes no Python object for an item."""
+    encoded = strings.dictionary_encode().combine_chunks()
     codes = encoded.indices.cast("int64").fill_null(-1) if encoded.null_count else encoded.indices
-    return Categorical(codes.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False))
+    return codes.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False)
 
 
 def _column_values(column: Series[Any]) -> np.ndarray:

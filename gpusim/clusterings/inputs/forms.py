@@ -15,7 +15,7 @@ FIRST_LOOK = 1 << 10  # an image nearly always repeats a value within this many
 
 
 def _unwrap(clustering: Any, name: str) -> Any:
-    """An array, a list, a tuple, or a categorical with `codes` and `categories`."""
+    """An array, a list, a tuple, a pandas Categorical, or Arrow strings."""
     if type(clustering) in (np.ndarray, list, tuple):
         return clustering
     if isinstance(getattr(clustering, "dtype", None), np.dtype) and not backend.is_sparse(clustering):
@@ -26,8 +26,8 @@ def _unwrap(clustering: Any, name: str) -> Any:
         if len(columns) != 1:
             raise ValueError(f"{name} is a data frame of {len(columns)} columns; pass the column of labels")
         return _unwrap(columns[0], name)
-    if (categorical := frames.factorize(clustering)) is not None:
-        return categorical
+    if (strings := frames.arrow_strings(clustering)) is not None:
+        return strings
     if not (backend.is_sparse(clustering) or isinstance(clustering, str | bytes | Mapping | Set)):
         if hasattr(clustering, "__array__") or hasattr(clustering, "__dlpack__"):
             return backend.as_array(clustering, name)
@@ -79,7 +79,7 @@ def _are_nested_images(sides: list[Any]) -> bool:
 
 
 def _vector_or_clusters(clustering: Any, name: str) -> Any:
-    if hasattr(clustering, "categories"):
+    if hasattr(clustering, "categories") or hasattr(clustering, "dictionary_encode"):
         return clustering
     if not isinstance(clustering, list | tuple):
         if clustering.ndim == 1 and clustering.dtype.kind != "O":

@@ -51,6 +51,11 @@ def _covers(items: Array, n_items: int, xp: Namespace) -> bool:
     return bool(seen.all())
 
 
+def _repays_a_thread(labels: Any) -> bool:
+    """Integers take no time to encode, and Python objects would only contend for the GIL."""
+    return hasattr(labels, "dictionary_encode") or (isinstance(labels, np.ndarray) and labels.dtype.kind in "fSU")
+
+
 class Inputs:
     """The clusterings of one call, by argument name. Use its methods inside `placement.active()`."""
 
@@ -84,8 +89,7 @@ class Inputs:
             done[name] = codes if xp is np else codes._replace(values=backend.move(codes.values, xp))
 
         vectors = [name for name in self._read if name not in groups]
-        # Integers take no time here, and Python objects would only contend for the GIL.
-        slow = any(getattr(self._read[name], "dtype", np.dtype(object)).kind in "fSU" for name in vectors)
+        slow = any(_repays_a_thread(self._read[name]) for name in vectors)
         run_tasks(encode_labels, vectors, threads=threads_for(xp, n_items) if slow else 1)
         return [done[name] for name in self._read], n_items
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import backend
+from ... import backend, frames
 from ...backend import Array
 from ...runtime.threads import run_tasks, spans
 from ..loops import ITEMS_PER_STEP
@@ -118,21 +118,22 @@ def _refuse_missing(values: Array, name: str) -> None:
         raise missing_label(name, int(missing[0]), values[int(missing[0])])
 
 
-def _categorical(values: Any, name: str) -> Codes:
-    codes = np.asarray(values.codes)
+def _categorical(codes: np.ndarray, labels: np.ndarray, name: str) -> Codes:
     if codes.min() < 0:
         raise missing_label(name, int(codes.argmin()), "NaN")
-    categories = encode(np.asarray(values.categories), f"{name}.categories").compacted()
+    categories = encode(labels, f"{name}.categories").compacted()
     ranks = categories.values
     return _numbered(codes if (ranks[1:] > ranks[:-1]).all() else ranks.take(codes), categories.labels)
 
 
 def encode(values: Any, name: str) -> Codes:
-    """The codes of a list, a tuple, a categorical or a 1-D array, where it lives."""
+    """The codes of a list, a tuple, a pandas Categorical, Arrow strings or a 1-D array, where it lives."""
     if not len(values):
         return _numbered(np.empty(0, np.int64), np.empty(0, np.int64))
     if hasattr(values, "categories"):
-        return _categorical(values, name)
+        return _categorical(np.asarray(values.codes), np.asarray(values.categories), name)
+    if hasattr(values, "dictionary_encode"):
+        return _categorical(*frames.factorize(values), name)
     if isinstance(values, list | tuple) or values.dtype.kind in "OT":
         if hasattr(values[0], "__dlpack__"):  # 0-d tensors, which hash by identity
             values = [label.item() if getattr(label, "ndim", None) == 0 else label for label in values]
