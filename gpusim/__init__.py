@@ -15,7 +15,7 @@ from .clusterings import (
     pairwise_agreement,
 )
 from .fingerprints import Fingerprints
-from .io import read_fps, read_smiles, write_fps
+from .io import load, read_fps, read_smiles, write_fps
 from .metrics import Tversky
 from .neighbors import ButinaClusters, Neighbors, TopK, butina, leader, maxmin, threshold_search, top_k
 from .rows import Vectors
@@ -57,6 +57,7 @@ __all__ = [
     "fowlkes_mallows_index",
     "get_num_threads",
     "leader",
+    "load",
     "maxmin",
     "modified_tanimoto",
     "norm_confmat",

@@ -1,5 +1,6 @@
 """What `Fingerprints`, `CountFingerprints` and `Vectors` share: rows that never change, with their ids and type."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar
@@ -138,6 +139,18 @@ class Container(ABC):
         arrays = tuple(backend.to_device(array, device) for array in self.arrays)
         with backend.place("auto", *arrays).active():
             return self if arrays[0] is self.anchor else self._like(arrays, self.ids)
+
+    def without_ids(self) -> Self:
+        """The same rows, and what is prepared for them, with no ids to carry along."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), ids=None)
+        return twin
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the rows, ids and type to a .gpusim file, whole or not at all. `gpusim.load` opens it."""
+        from .io.library import write_library
+
+        write_library(path, [self])
 
     def prepared(self, key: Hashable, build: Callable[[Self], Prepared]) -> Prepared:
         """`build(self)`, computed once: where engines keep their own layout of the rows."""

@@ -1,0 +1,220 @@
+"""Bits stored by position, as a saved library holds them, so that a query reads only the planes of its own bits.
+
+Consecutive rows form a *segment*. Within it they take *positions* in order of their number of set bits, which lets
+a search skip whole stretches. *Plane* B holds bit B of every position, packed 64 to a word.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from ..backend import Array
+from ..container import Arrays, Ids, frozen
+from ..runtime.limits import require_memory
+from ..runtime.threads import run_tasks, spans
+from . import bits
+from .bits import WORD_BITS
+from .packed import Fingerprints
+
+TRANSPOSED_WORDS = 1 << 15  # at a time, so that they stay in cache
+# Picking one row's bits out of the planes costs about as much as transposing this many rows.
+PICKING_COST = 64
+
+
+class Source(Protocol):
+    """The file that planes are mapped from."""
+
+    def fetch(self, array: np.ndarray, rows: np.ndarray | None = None) -> None:
+        """Start reading a mapped array from the disk, or just some of its rows."""
+
+    def damaged(self, cause: str) -> Exception:
+        """The error to raise for values that cannot be."""
+
+
+def _transpose(squares: np.ndarray) -> None:
+    """Swap each bit's place in its word with its index on the first axis, of 64, by swapping ever smaller corners."""
+    change = np.empty(squares.size // 2, np.uint64)
+    for distance in (32, 16, 8, 4, 2, 1):
+        upper, lower = squares.reshape(32 // distance, 2, -1).swapaxes(0, 1)
+        step = np.right_shift(upper, distance, out=change.reshape(upper.shape))
+        step ^= lower
+        step &= np.uint64((2**64 - 1) // (2**distance + 1))  # the low half of every 2 × distance bits
+        lower ^= step
+        step <<= distance
+        upper ^= step
+
+
+def _groups(n_rows: int, n_words: int) -> list[slice]:
+    """Spans of the words of a plane, to transpose in one go."""
+    return spans(bits.n_words(n_rows), TRANSPOSED_WORDS // (WORD_BITS * n_words)) if n_words else []
+
+
+def to_planes(words: np.ndarray, n_bits: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `planes`, `order` and `runs` of a `Segment` of these rows."""
+    counts, (n_rows, n_words) = bits.count(words), words.shape
+    order = counts.astype(np.min_scalar_type(n_bits)).argsort(kind="stable")  # NumPy sorts short integers by radix
+    planes = np.empty((n_words, WORD_BITS, bits.n_words(n_rows)), np.uint64)
+    padded = np.pad(order, (0, -n_rows % WORD_BITS)).reshape(-1, WORD_BITS)
+
+    def fill(group: slice) -> None:
+        squares = words.take(padded[group].T, axis=0)
+        if group.stop == len(padded) and n_rows % WORD_BITS:
+            squares[n_rows % WORD_BITS :, -1] = 0
+        _transpose(squares)
+        planes[:, :, group] = squares.transpose(2, 0, 1)
+
+    run_tasks(fill, _groups(n_rows, n_words))
+    sizes = np.bincount(counts)
+    runs = np.column_stack([np.flatnonzero(sizes), sizes[sizes > 0]])
+    return planes.reshape(-1, len(padded))[:n_bits], order.astype(np.uint32), runs.astype(np.uint32)
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Only `runs` has been checked. The other arrays are checked as they are read, since most never are."""
+
+    planes: np.ndarray  # uint64, (bits, ceil(rows / 64))
+    order: np.ndarray  # uint32: the segment's row at each position
+    runs: np.ndarray  # (runs, 2): a number of set bits, ascending, and how many positions in a row have it
+    source: Source
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    @cached_property
+    def _fetched(self) -> np.ndarray:
+        return np.zeros(len(self.planes), bool)
+
+    def fetch(self, planes: np.ndarray) -> None:
+        """Ask the disk for these planes at once. Left to itself, the system would read far around each."""
+        if len(missing := planes[~self._fetched[planes]]):
+            self.source.fetch(self.planes, missing)
+            self._fetched[missing] = True
+
+    def counts(self) -> np.ndarray:
+        """The number of set bits at each position, as int32."""
+        return np.repeat(self.runs[:, 0].astype(np.int32), self.runs[:, 1])
+
+    def counts_at(self, positions: np.ndarray) -> np.ndarray:
+        if len(positions) > len(self) // 32:
+            return self.counts()[positions]
+        return self.runs[self.runs[:, 1].cumsum().searchsorted(positions, "right"), 0]
+
+    def rows_at(self, positions: np.ndarray) -> np.ndarray:
+        rows = self.order[positions]
+        if rows.size and rows.max() >= len(self):
+            raise self.source.damaged("a row number is out of range")
+        return rows.astype(np.int64)
+
+    def positions(self) -> np.ndarray:
+        """The position of each row."""
+        self.source.fetch(self.order)
+        everywhere, positions = np.arange(len(self)), np.full(len(self), -1)
+        positions[self.rows_at(everywhere)] = everywhere
+        if positions.min() < 0:
+            raise self.source.damaged("a row number repeats")
+        return positions
+
+    def words_at(self, positions: np.ndarray) -> np.ndarray:
+        """The packed rows at these positions."""
+        if len(positions) * PICKING_COST < len(self):
+            words = np.empty((len(positions), bits.n_words(len(self.planes))), np.uint64)
+            for span in bits.row_chunks(positions, len(self.planes)):
+                at = positions[span]
+                words[span] = bits.pack(self.planes.view(np.uint8).T[at // 8] >> (at % 8).astype("u1")[:, None] & 1)
+        else:
+            words = self._all_words().take(positions, axis=0)
+        # Kernels size their buffers by the counts, so these must be true.
+        if not np.array_equal(bits.count(words), self.counts_at(positions)):
+            raise self.source.damaged("a row has the wrong number of set bits")
+        return words
+
+    def _all_words(self) -> np.ndarray:
+        n_bits, n_words = len(self.planes), bits.n_words(len(self.planes))
+        words = np.empty((self.planes.shape[1], WORD_BITS, n_words), np.uint64)
+
+        def fill(group: slice) -> None:
+            block = np.zeros((n_words * WORD_BITS, group.stop - group.start), np.uint64)
+            block[:n_bits] = self.planes[:, group]
+            squares = block.reshape(n_words, WORD_BITS, -1).transpose(1, 2, 0).copy()
+            _transpose(squares)
+            words[group] = squares.swapaxes(0, 1)
+
+        self.fetch(np.arange(n_bits))
+        run_tasks(fill, _groups(len(self), n_words))
+        return words.reshape(len(words) * WORD_BITS, n_words)
+
+
+class MappedFingerprints(Fingerprints):
+    """The `Fingerprints` of a saved library. Searches read its segments; `words` reads them all into memory."""
+
+    segments: list[Segment]
+    segment_rows: int  # in every segment but the last
+
+    @classmethod
+    def over(cls, segments: list[Segment], segment_rows: int, n_bits: int, ids: Ids, fp_type: str | None) -> Self:
+        self = cls.__new__(cls)
+        self.segments, self.segment_rows = segments, segment_rows
+        self.shape, self.ids, self.fp_type, self._prepared = (sum(map(len, segments)), n_bits), ids, fp_type, {}
+        return self
+
+    @cached_property
+    def words(self) -> np.ndarray:
+        advice = "Search it with top_k or threshold_search, or take a slice at a time."
+        require_memory(self.nbytes, "reading all the rows of a saved library", advice)
+        words = np.empty((len(self), bits.n_words(self.n_bits)), np.uint64)
+        for segment, rows in zip(self.segments, spans(len(self), self.segment_rows), strict=True):
+            words[rows] = segment.words_at(segment.positions())
+        return frozen(words)
+
+    @property
+    def anchor(self) -> Array:
+        return np.empty(0)
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * len(self) * bits.n_words(self.n_bits)
+
+    @property
+    def counts(self) -> np.ndarray:
+        def read(_: Self) -> np.ndarray:
+            parts = [segment.counts()[segment.positions()] for segment in self.segments]
+            return np.concatenate([np.empty(0, np.int32), *parts])
+
+        return self.prepared("counts", read)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice) and "words" not in vars(self):
+            (start, stop, step), size = key.indices(len(self)), self.segment_rows
+            if step == 1 and start < stop and not start % size and (stop == len(self) or not stop % size):
+                segments, ids = self.segments[start // size : -(-stop // size)], self.ids and self.ids[key]
+                return self.over(segments, size, self.n_bits, ids, self.fp_type)  # whole segments stay mapped
+        return super().__getitem__(key)
+
+    def __iter__(self) -> Iterator[Any]:
+        for rows in spans(len(self), self.segment_rows):
+            yield from self._like(self._take(rows), self.ids and self.ids[rows])
+
+    def _take(self, rows: slice | Array) -> Arrays:
+        if "words" in vars(self):
+            return (self.words[rows],)
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        n_words = bits.n_words(self.n_bits)
+        require_memory(8 * len(rows) * n_words, f"reading {len(rows):,} rows", "Take fewer at a time.")
+        words = np.empty((len(rows), n_words), np.uint64)
+        owners, places = np.divmod(rows, self.segment_rows)
+        by_owner = owners.argsort(kind="stable")
+        for chosen in np.split(by_owner, np.flatnonzero(np.diff(owners[by_owner])) + 1) if len(rows) else ():
+            segment = self.segments[owners[chosen[0]]]
+            words[chosen] = segment.words_at(self._positions(segment)[places[chosen]])
+        return (words,)
+
+    def _positions(self, segment: Segment) -> np.ndarray:
+        """`segment.positions()`, kept for the last segment: a loop over rows asks for it again and again."""
+        last = self._prepared.get("positions")
+        if last is None or last[0] is not segment:
+            last = self._prepared["positions"] = segment, segment.positions()
+        return last[1]
