@@ -124,7 +124,8 @@ class Segment:
             words = np.empty((len(positions), bits.n_words(len(self.planes))), np.uint64)
             for span in bits.row_chunks(positions, len(self.planes)):
                 at = positions[span]
-                words[span] = bits.pack(self.planes.view(np.uint8).T[at // 8] >> (at % 8).astype("u1")[:, None] & 1)
+                picked = self.planes.view(np.uint8).T[at // 8] >> (at % 8).astype(np.uint8)[:, None] & 1
+                words[span] = Fingerprints.from_dense(picked).words
         else:
             words = self._all_words().take(positions, axis=0)
         # Kernels size their buffers by the counts, so these must be true.

@@ -63,7 +63,7 @@ class GrowingArray:
         if self._last.size:
             from tempfile import TemporaryFile
 
-            self._earlier = self._earlier or self._cleanup.enter_context(TemporaryFile(dir=self._folder))
+            self._earlier = self._earlier or self._cleanup.enter_context(TemporaryFile(dir=self._folder))  # noqa: SIM115
             self._earlier.writelines(chunk.data for chunk in _chunks(self._last))
         self._last, self.length = piece.astype(self.dtype, copy=False), self.length + len(piece)
 

@@ -103,7 +103,7 @@ class _ArrayWriter:
             self._indptr.append(np.zeros(1, np.int64))
 
     def append(self, piece: Container) -> None:
-        arrays = [backend.to_host(array) for array in piece.arrays]
+        arrays: list[Any] = [backend.to_host(array) for array in piece.arrays]
         if self._dtype not in (None, name := arrays[0].dtype.name):
             raise ValueError(f"the parts mix {self._dtype} and {name}; convert them to one dtype")
         if not self._is_dense:
@@ -245,7 +245,7 @@ def _segments(archive: MappedArchive, n_rows: int, n_bits: int, size: int) -> li
 def _compressed_rows(archive: MappedArchive, manifest: Manifest) -> tuple[np.ndarray, ...]:
     """Checked in full, as SciPy and the kernels follow indices without looking."""
     indptr, keys = archive.array("indptr", np.int64, manifest.rows + 1), archive.array("keys", np.uint64, None)
-    values = archive.array("values", np.uint32 if manifest.kind == "counts" else manifest.dtype, len(keys))
+    values = archive.array("values", "uint32" if manifest.kind == "counts" else str(manifest.dtype), len(keys))
     for array in (indptr, keys, values):
         archive.read_ahead(array)
     if indptr[0] or indptr[-1] != len(keys) or (indptr[1:] < indptr[:-1]).any():
@@ -269,7 +269,7 @@ def open_library(archive: MappedArchive) -> Container:
         size = manifest.segment_rows or 0
         return MappedFingerprints.over(_segments(archive, n_rows, width, size), size, width, ids, fp_type)
     if manifest.kind == "reals":
-        archive.read_ahead(data := archive.array("values", manifest.dtype, n_rows, width))
+        archive.read_ahead(data := archive.array("values", str(manifest.dtype), n_rows, width))
         return Vectors.assemble((data,), width, ids, fp_type)
     indptr, keys, values = _compressed_rows(archive, manifest)
     if manifest.kind == "counts":

@@ -71,7 +71,7 @@ def test_reals_keep_their_dtype_and_are_mapped(path, dtype):
     Vectors(X)[::2].save(path)
     data = gpusim.load(path).data
     same(data, X[::2].astype(X.dtype.newbyteorder("=")), strict=True)
-    assert not (data.flags.owndata or data.flags.writeable)
+    assert (data.flags.owndata, data.flags.writeable) == (False, False)
 
 
 def test_rows_on_a_gpu(path, gpu):
