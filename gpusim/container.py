@@ -26,6 +26,8 @@ class Container(ABC):
     shape: tuple[int, int]
     ids: Ids
     fp_type: str | None
+    # For part of a saved library on Dask: it weighs nothing there, and workers pass on this call in place of the rows.
+    reopen: Callable[[], "Container"] | None = None
     _prepared: dict[Hashable, Any]
 
     @abstractmethod
@@ -47,6 +49,7 @@ class Container(ABC):
 
     def _set(self, arrays: Arrays, width: int, ids: Ids, fp_type: str | None) -> None:
         self.shape, self.ids, self.fp_type, self._prepared = (self._hold(*arrays), width), ids, fp_type, {}
+        self.reopen = None
         if ids is not None and len(ids) != self.shape[0]:
             raise ValueError(f"ids has {len(ids)} entries for {self.shape[0]} rows")
 
@@ -110,9 +113,11 @@ class Container(ABC):
 
     def __sizeof__(self) -> int:
         # Dask weighs data by this. A search's layout is as large as the rows, and a short id about 64 bytes.
-        return 2 * self.nbytes + 64 * len(self.ids or ())
+        return 0 if self.reopen else 2 * self.nbytes + 64 * len(self.ids or ())
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.reopen:
+            return self.reopen, ()
         return self.kind().assemble, (self.arrays, self.shape[1], self.ids, self.fp_type)
 
     @property
@@ -143,12 +148,12 @@ class Container(ABC):
     def without_ids(self) -> Self:
         """The same rows, and what is prepared for them, with no ids to carry along."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), ids=None)
+        vars(twin).update(vars(self), ids=None, reopen=None)
         return twin
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rows, ids and type to a .gpusim file, whole or not at all. `gpusim.load` opens it."""
-        from .io.library import write_library
+        from .io.saved import write_library
 
         write_library(path, [self])
 

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, futures_of
+from scipy import sparse
 
 import gpusim
 from gpusim import Fingerprints, Tversky, distributed
@@ -99,6 +100,27 @@ def test_a_persisted_library_is_read_once(client, files):
     check_equal(distributed.top_k(X[:5], library, k=3), first)
 
 
+@pytest.mark.parametrize("kind", ["bits", "reals", "sparse"])
+def test_saved_libraries(client, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("gpusim.io.saved.writing.SEGMENT_ROWS", 512)
+    values, ids = random_bits(5, 1200, 40) * (1 if kind == "bits" else np.arange(40)), map(str, range(1200))
+    make = Fingerprints.from_dense if kind == "bits" else gpusim.Vectors
+    rows = make(sparse.csr_array(values) if kind == "sparse" else values, ids=ids)
+    paths = [tmp_path / f"{name}.gpusim" for name in ("large", "empty", "small")]
+    for path, part in zip(paths, (rows[:1100], rows[:0], rows[1100:]), strict=True):
+        part.save(path)
+    library = distributed.Library(paths)
+    assert len(library.partitions) > len(paths)
+    check_searches(rows, library, itself=kind == "bits")
+    kept = library.persist()
+    check_searches(rows, kept, itself=False)
+    assert kept.ids() == rows.ids
+    assert len(pickle.dumps(kept.partitions[0].rows.compute())) < 1000  # workers map it, and never send it
+    rows[1:].save(paths[0])
+    with pytest.raises(ValueError, match=r"large\.gpusim: this is not the file that was opened"):
+        distributed.top_k(rows[:1], library, k=1)
+
+
 def test_a_worker_dies_in_mid_search(client, tmp_path):
     def deadly(rows, marker=tmp_path / "died"):
         if not marker.exists():
@@ -143,7 +165,7 @@ def test_bad_libraries(client, files):
         distributed.top_k(X[:1], files, k=1)
     with pytest.raises(ValueError, match="partition 1: library has NaN or infinity in row 0"):
         distributed.top_k([[1, 2]], da.from_array(np.array([[1, 2], [np.nan, 1]]), chunks=1), k=1)
-    with pytest.raises(TypeError, match="Dask array or a list of FPS files"):
+    with pytest.raises(TypeError, match="Dask array or a list of files"):
         distributed.top_k(X, X, k=1)
     with pytest.raises(ValueError, match="empty list"):
         distributed.top_k(X, [], k=1)

@@ -1,6 +1,7 @@
 """A library in partitions, which only the workers ever hold."""
 
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain, cycle
@@ -11,11 +12,17 @@ import dask.array as da
 from dask.delayed import Delayed
 
 from .. import backend
+from ..backend import DeviceOption
+from ..container import Container
 from ..fingerprints import Fingerprints, bits
 from ..io import read_fps
+from ..io.saved import is_library, split_library
 from ..neighbors import top_k
-from ..rows import as_numbers
+from ..rows import Vectors, coerced
 from .tasks import task, worker_slots
+
+# A part of a saved library stays mapped, except when it is searched against other parts.
+PART_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -32,16 +39,21 @@ def _row_blocks(array: Any) -> list[Partition]:
     return [Partition(block, f"partition {index}") for index, block in enumerate(blocks)]
 
 
-def _prepared(rows: Any, device: str | None) -> Any:
-    """The rows, packed if they are bits, on this worker's GPU if it has room, and laid out for searching."""
-    rows = as_numbers(rows, "library")
+def _contained(block: Any) -> Container:
+    rows = coerced(block, "library")
+    if isinstance(rows, Container):
+        return rows
     # Packed rows count as float64 input, so float32 and float16 ones stay as they are.
-    if not isinstance(rows, Fingerprints) and not (backend.is_sparse(rows) or rows.dtype in ("f2", "f4")):
-        words = bits.pack(rows)
-        rows = rows if words is None else Fingerprints(words, rows.shape[1])
-    if isinstance(rows, Fingerprints):
-        rows = rows.to(backend.residence(device, 2 * rows.words.nbytes))  # the words, and their layout
-        top_k(rows[:1], rows, k=1, device=device)
+    words = None if backend.is_sparse(rows) or rows.dtype in ("f2", "f4") else bits.pack(rows)
+    return Vectors(rows) if words is None else Fingerprints(words, rows.shape[1])
+
+
+def _prepared(block: Any, device: DeviceOption) -> Container:
+    """The rows, packed if they are bits, on this worker's GPU if it has room, and laid out for searching."""
+    rows = _contained(block)
+    if not rows.is_sparse:
+        rows = rows.to(backend.residence(device, 2 * rows.nbytes))  # the rows, and their layout
+    top_k(rows[:1], rows, k=1, device=device)
     return rows
 
 
@@ -50,8 +62,9 @@ class Library:
 
     Parameters
     ----------
-    source : a 2-D Dask array, or a list of FPS files or of `dask.delayed` partitions
-        Each file is one partition, which a worker reads itself. Indices count through them in order.
+    source : a 2-D Dask array, or a list of FPS files, saved libraries or `dask.delayed` partitions
+        Workers read the files themselves. An FPS file is one partition, and a saved library is split among them.
+        Indices count through the partitions in order.
 
     Examples
     --------
@@ -70,9 +83,9 @@ class Library:
             self.partitions = _row_blocks(source)
         else:
             parts = [source] if isinstance(source, str | os.PathLike) else source
-            if isinstance(parts, Fingerprints | set) or hasattr(parts, "shape") or not hasattr(parts, "__iter__"):
-                raise TypeError(f"library must be a Dask array or a list of FPS files, not a {type(source).__name__}")
-            self.partitions = [_partition(part, index) for index, part in enumerate(parts)]
+            if isinstance(parts, set) or hasattr(parts, "shape") or not hasattr(parts, "__iter__"):
+                raise TypeError(f"library must be a Dask array or a list of files, not a {type(source).__name__}")
+            self.partitions = [each for index, part in enumerate(parts) for each in _partitions(part, index)]
         if not self.partitions:
             raise ValueError("library is an empty list; give at least one file")
 
@@ -83,14 +96,18 @@ class Library:
         blocks = _row_blocks(da.asarray(words))
         return cls([task(Fingerprints.from_packed, block.rows, place=block.name, **options) for block in blocks])
 
-    def persist(self, device: str | None = None) -> "Library":
+    def persist(self, device: DeviceOption = None) -> "Library":
         """The library, read and prepared once and kept on the workers for as long as the result lives."""
         tasks = []
         for part, worker in zip(self.partitions, cycle(worker_slots())):
             # Dealt evenly: a search takes as long as the worker that holds the most. A file's task is made anew
             # under the annotation, so that the same worker reads it.
             with dask.annotate(workers=worker, allow_other_workers=True) if worker else nullcontext():
-                tasks.append(task(_prepared, task(read_fps, part.path) if part.path else part.rows, device=device))
+                tasks.append(
+                    task(
+                        _prepared, task(read_fps, part.path) if part.path else part.rows, place=part.name, device=device
+                    )
+                )
         rows = dask.persist(*tasks, optimize_graph=False)
         return Library([Partition(kept, part.name) for kept, part in zip(rows, self.partitions, strict=True)])
 
@@ -103,12 +120,19 @@ class Library:
         return f"<Library: {len(self.partitions):,} partitions>"
 
 
-def _partition(part: Any, index: int) -> Partition:
+def _partitions(part: Any, index: int) -> list[Partition]:
     if isinstance(part, Partition):
-        return part
+        return [part]
     if isinstance(part, Delayed):
-        return Partition(part, f"partition {index}")
+        return [Partition(part, f"partition {index}")]
     if not isinstance(part, str | os.PathLike):
-        raise TypeError(f"library[{index}] is a {type(part).__name__}, not the path of an FPS file")
+        raise TypeError(f"library[{index}] is a {type(part).__name__}, not the path of an FPS file or a saved library")
     path = os.path.abspath(part)  # workers have working directories of their own
-    return Partition(task(read_fps, path), path, path)
+    if not is_library(path):
+        return [Partition(task(read_fps, path), path, path)]
+    openers = split_library(path, len(worker_slots()), PART_BYTES)
+    return [Partition(task(_open, opener=opener), f"{path}, part {number}") for number, opener in enumerate(openers)]
+
+
+def _open(opener: Callable[[], Container]) -> Container:
+    return opener()

@@ -1,7 +1,7 @@
 """Reading and writing the files that vectors and labels come in."""
 
 from .fps import iter_fps, read_fps, write_fps
-from .library import load, write_library
+from .saved import load, write_library
 from .smiles import read_smiles
 from .source import FileFormatError
 

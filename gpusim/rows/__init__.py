@@ -1,6 +1,17 @@
 """Turns whatever users pass into the containers that engines take."""
 
-from .coerce import Operands, Rows, as_numbers, as_operands, awaits_packing, packed, storage, to_card
+from .coerce import Operands, Rows, as_numbers, as_operands, awaits_packing, coerced, packed, storage, to_card
 from .vectors import Vectors
 
-__all__ = ["Operands", "Rows", "Vectors", "as_numbers", "as_operands", "awaits_packing", "packed", "storage", "to_card"]
+__all__ = [
+    "Operands",
+    "Rows",
+    "Vectors",
+    "as_numbers",
+    "as_operands",
+    "awaits_packing",
+    "coerced",
+    "packed",
+    "storage",
+    "to_card",
+]

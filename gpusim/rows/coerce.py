@@ -40,7 +40,7 @@ def to_card(rows: Rows) -> Rows:
     return rows.to("cuda")
 
 
-def _coerced(value: Any, name: str) -> Any:
+def coerced(value: Any, name: str) -> Any:
     """`value` as a container, a canonical CSR matrix, or a real array of any shape."""
     if isinstance(value, Container) or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
         return value
@@ -50,13 +50,13 @@ def _coerced(value: Any, name: str) -> Any:
         if isinstance(first, Container):
             return first.concatenate(value)
         if rdkit_vectors.is_rdkit_vector(first):
-            return _coerced(rdkit_vectors.convert(value, first, name), name)
+            return coerced(rdkit_vectors.convert(value, first, name), name)
     return real_array(value, name)
 
 
 def as_numbers(value: Any, name: str) -> Any:
     """`value` as fingerprints, a canonical CSR matrix, or a real array of any shape. `Vectors` give their array."""
-    numbers = _coerced(value, name)
+    numbers = coerced(value, name)
     return numbers.data if isinstance(numbers, Vectors) else numbers
 
 
@@ -146,7 +146,7 @@ def as_operands(
     X: Any, Y: Any | None, metric: Metric, names: tuple[str, str] = ("X", "Y"), max_packed_bytes: float = np.inf
 ) -> Operands:
     """Coerce and check `X` and `Y`; a `Y` of None compares `X` with itself. Dense 0/1 input is packed."""
-    given: list[Any] = [_coerced(X, names[0])] + ([] if Y is None else [_coerced(Y, names[1])])
+    given: list[Any] = [coerced(X, names[0])] + ([] if Y is None else [coerced(Y, names[1])])
     sides = [
         _as_rows(numbers, name, Y is not None, max_packed_bytes) for numbers, name in zip(given, names, strict=False)
     ]

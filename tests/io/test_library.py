@@ -14,7 +14,9 @@ from scipy import sparse
 import gpusim
 from gpusim import Fingerprints, Vectors
 from gpusim.fingerprints import CountFingerprints
-from gpusim.io import FileFormatError, archive, library, saved_ids, write_library
+from gpusim.io import FileFormatError, write_library
+from gpusim.io.saved import archive
+from gpusim.io.saved.manifest import Manifest
 from tests.oracle import random_bits
 
 same = np.testing.assert_array_equal
@@ -31,7 +33,7 @@ kinds = pytest.mark.parametrize("kind", MAKERS)
 
 @pytest.fixture(autouse=True)
 def short_segments(monkeypatch):
-    monkeypatch.setattr(library, "SEGMENT_ROWS", 512)
+    monkeypatch.setattr("gpusim.io.saved.writing.SEGMENT_ROWS", 512)
 
 
 @pytest.fixture
@@ -138,7 +140,7 @@ def test_rows_are_read_without_the_rest(path):
 
 
 def test_ids_act_as_a_list(path, monkeypatch):
-    monkeypatch.setattr(saved_ids, "IDS_AT_ONCE", 100)
+    monkeypatch.setattr("gpusim.io.saved.ids.IDS_AT_ONCE", 100)
     ids = ["", "a\tb\n", "ÿ", "\udcff", "\0", "分子", *map(str, range(300))]
     Vectors(np.zeros((306, 1)), ids).save(path)
     saved = gpusim.load(path).ids
@@ -253,7 +255,7 @@ def test_values_that_cannot_be(path, kind, name, at, value, message):
 @kinds
 def test_any_manifest_gives_an_error_or_rows(path, kind):
     n_refused = 0
-    for field in library.Manifest._fields:
+    for field in Manifest._fields:
         for value in (None, -1, 0, 1, 1.0, 1024, 2**48, 2**70, "bits", "reals", "integer", "float16", [1]):
             example(kind, 20).save(path)
             rewritten(path, lambda _, manifest, change={field: value}: manifest.update(change))

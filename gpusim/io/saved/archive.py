@@ -17,9 +17,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..runtime.progress import Advance, silent
-from ..runtime.threads import spans
-from .source import FileFormatError, PathLike
+from ...runtime.progress import Advance, silent
+from ...runtime.threads import spans
+from ..source import FileFormatError, PathLike
 
 NPY_HEADER_BYTES = 128
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # ZIP's signature, and the lengths of the name and the extra fields
@@ -147,6 +147,10 @@ class MappedArchive:
         return FileFormatError(
             self.path, None, f"the library is damaged or cut short ({cause}); copy or build it again"
         )
+
+    @property
+    def n_bytes(self) -> int:
+        return len(self._map)
 
     @property
     def stamp(self) -> int:

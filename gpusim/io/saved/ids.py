@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..container import Ids
-from ..runtime.threads import spans
+from ...container import Ids
+from ...runtime.threads import spans
 from .archive import ArchiveWriter, MappedArchive
 
 END = b"\xff"
@@ -60,12 +60,12 @@ class SavedIds(Sequence[Any]):
         return list, (list(self),)
 
 
-def read_ids(archive: MappedArchive, kind: str | None, n_rows: int) -> Ids:
+def read_ids(archive: MappedArchive, kind: str | None, n_rows: int, rows: slice) -> Ids:
     if kind is None:
         return None
     if kind == "integer":
         numbers = archive.array("ids", np.int64, n_rows)
-        return SavedIds(lambda start, stop: _fetched(archive, numbers[start:stop]).tolist(), range(n_rows))
+        return SavedIds(lambda start, stop: _fetched(archive, numbers[start:stop]).tolist(), range(n_rows)[rows])
     text = archive.array("ids", np.uint8, None)
     offsets = archive.array("id_offsets", np.uint64, -(-n_rows // IDS_PER_OFFSET) + 1)
 
@@ -80,7 +80,7 @@ def read_ids(archive: MappedArchive, kind: str | None, n_rows: int) -> Ids:
         except UnicodeDecodeError:
             raise archive.damaged("an id is not UTF-8") from None
 
-    return SavedIds(read, range(n_rows))
+    return SavedIds(read, range(n_rows)[rows])
 
 
 def _fetched(archive: MappedArchive, array: np.ndarray) -> np.ndarray:
