@@ -16,7 +16,7 @@ from .clusterings import (
 )
 from .fingerprints import Fingerprints
 from .io import load, read_fps, read_smiles, write_fps
-from .metrics import Tversky
+from .metrics import Metric, Tversky
 from .neighbors import ButinaClusters, Neighbors, TopK, butina, leader, maxmin, threshold_search, top_k
 from .rows import Vectors
 from .runtime.threads import get_num_threads, set_num_threads
@@ -40,6 +40,7 @@ __all__ = [
     "Fingerprints",
     "FowlkesMallowsCurve",
     "Matching",
+    "Metric",
     "Neighbors",
     "PairCounts",
     "Table",

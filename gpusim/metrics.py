@@ -1,25 +1,29 @@
-"""Every similarity formula, written once.
+"""Every similarity formula, written once, and what engines may rely on about each.
 
 A formula is a branch-free function of `(xy, xx, yy, n)`: the dot product, the two squared norms and the
-feature count. It may use `+ - * /`, `==` and `sqrt`. That lets it run on numbers, on NumPy and CuPy tiles,
-and on `Symbol`s, which record it for the Numba and CUDA kernels.
-
-Searches prune with two properties that a formula has on bits: it does not fall as `xy` rises, and does not
-rise with `yy`.
+feature count. That lets it run on numbers, on NumPy and CuPy tiles, and on `Symbol`s, which record it for the
+Numba and CUDA kernels.
 """
 
+import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from .runtime.tracing import Expression, trace
+from .symbolic import tracing
+from .symbolic.intervals import upper_bound
+from .symbolic.tracing import Expression, Value, trace
 
-Value = Any  # a number, an array or a Symbol
+Formula = Callable[..., Value]
+
+# A named formula's ceiling gives way by more than rounding could bend it from rising with xy.
+SLACK = 1e-12
 
 
 def ratio(numerator: Value, denominator: Value, when_empty: int = 0) -> Value:
@@ -44,6 +48,15 @@ def tanimoto(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
     return ratio(xy, xx + yy - xy)
 
 
+def tanimoto_distance(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
+    either = xx + yy - xy
+    return ratio(either - xy, either, 1)
+
+
+def dice_distance(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
+    return ratio(xx + yy - 2 * xy, xx + yy, 1)
+
+
 def modified_tanimoto(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
     either = xx + yy - xy
     p = (xx + yy) / (2 * n)
@@ -64,40 +77,118 @@ def continuous_dice(xy: Value, x_sum: Value, y_sum: Value, overlap: Value) -> Va
     return ratio(2 * xy, ratio(xy, overlap) * x_sum + y_sum)
 
 
-@dataclass(frozen=True)
+def _complement(formula: Formula, *arguments: Value) -> Value:
+    return 1 - formula(*arguments)
+
+
+def _checkable(formula: Formula, xy: Value, xx: Value, yy: Value, n: Value) -> Value:
+    """Infinity for any score that is not finite: it wins every search, where `require_finite` finds it."""
+    score = formula(xy, xx, yy, n)
+    with np.errstate(all="ignore"):
+        return np.where(np.less(abs(score) + abs(xy), math.inf), score, math.inf)
+
+
 class Metric:
-    """A formula, and the facts about it that engines rely on."""
+    """Your own formula, as a value for `metric=` in any function.
+
+    Parameters
+    ----------
+    formula : function of (xy, xx, yy, n)
+        The score of a query x and a row y, from their dot product, their squared norms and the number of
+        features. On bits, those are the bits in common, the bits of each, and the width. It may use
+        `+ - * /`, whole powers, and NumPy's `sqrt`, `abs`, `minimum`, `maximum`, `log` and `arcsin`, and no
+        branch. 0/0 is 0, and any other score that is infinite or NaN is an error. It may have any range, and
+        need be neither symmetric nor monotonic.
+
+    Examples
+    --------
+    >>> import gpusim
+    >>> kulczynski = gpusim.Metric(lambda xy, xx, yy, n: (xy / xx + xy / yy) / 2)
+    >>> gpusim.pairwise_similarity([[1, 1, 0, 0]], [[1, 1, 1, 1], [0, 0, 0, 0]], metric=kulczynski)
+    array([[0.75, 0.  ]])
+    """
 
     name: str
-    formula: Callable[..., Value]
+    formula: Formula
+    symmetric: bool
     parameters: tuple[float, ...] = ()  # passed after n, at run time, so that one kernel serves every value
-    symmetric: bool = True
-    bits_only: bool = False
-    scale_free: bool = False  # scaling a row leaves its scores alone
-    masked: bool = False  # x is a 0/1 mask and y is non-negative; see `continuous_dice`
+    # Scores lie within `bounds`, and scaling both rows by one factor leaves them alone.
+    bounded = False
+    bounds = (-math.inf, math.inf)
+    bits_only = False
+    scale_free = False  # scaling one row leaves its scores alone
+    masked = False  # x is a 0/1 mask and y is non-negative; see `continuous_dice`
     # One division of integers: in float32 it equals the float64 quotient rounded, for counts below 2**24.
-    single_division: bool = False
-    distance: bool = False  # the value is 1 - formula
+    single_division = False
+    distance = False
+
+    def __init__(self, formula: Formula) -> None:
+        from .symbolic import algebra
+
+        try:
+            inspect.signature(formula).bind("xy", "xx", "yy", "n")
+        except (TypeError, ValueError):
+            raise TypeError(f"a formula must be a function of (xy, xx, yy, n), not {formula!r}") from None
+        steps = trace(formula, 4)
+        if any(step[0] in tracing.CONDITIONS for step in steps):
+            raise TypeError(tracing.BRANCH)
+        steps, self.symmetric = algebra.tidied(steps)
+        name = getattr(formula, "__name__", "")
+        self.name, self._steps = name if name.isidentifier() else "formula", steps
+        self.formula = partial(_checkable, partial(tracing.evaluate, steps))
 
     def __call__(self, xy: Value, xx: Value, yy: Value, n: Value) -> Value:
-        return self._value(xy, xx, yy, n, *self.parameters)
+        return self.formula(xy, xx, yy, n, *self.parameters)
 
-    def _value(self, *arguments: Value) -> Value:
-        score = self.formula(*arguments)
-        return 1 - score if self.distance else score
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Metric) and (self.expression, self.parameters) == (other.expression, other.parameters)
+
+    def __hash__(self) -> int:
+        return hash((len(self.expression), self.parameters))
+
+    def __repr__(self) -> str:
+        return f"Metric({self.name})"
 
     @cached_property
     def expression(self) -> Expression:
-        """The value as a tree over the arguments `(xy, xx, yy, n, *parameters)`."""
-        return trace(self._value, 4 + len(self.parameters))
+        """The score, from `(xy, xx, yy, n, *parameters)`."""
+        return trace(self.formula, 4 + len(self.parameters))
+
+    @cached_property
+    def ceiling(self) -> Expression:
+        """From `(count, xx, fewest, most, n, *parameters)`: a score that no pair beats, or NaN, if it has at most
+        `count` bits in common and its yy is from `fewest` to `most`. Searches prune by it."""
+        return trace(self._ceiling, 5 + len(self.parameters))
+
+    def _ceiling(self, count: Value, xx: Value, fewest: Value, most: Value, n: Value, *parameters: Value) -> Value:
+        if self.bounded:  # on bits, no named formula falls as xy rises, or rises with yy
+            return self.formula(count, xx, np.maximum(count, fewest), n, *parameters) + SLACK
+        return upper_bound(self._steps, (0.0, count), (xx, xx), (fewest, most), (n, n))
+
+    @cached_property
+    def compilable(self) -> bool:
+        """Whether kernels round it as NumPy does."""
+        return self.bounded or not any(step[0] in tracing.TRANSCENDENTAL for step in self._steps)
 
     @property
-    def bounds(self) -> tuple[float, float]:
-        """The range that rounding must not carry a value out of."""
-        return (0.0, 2.0) if self.distance else (-1.0, 1.0)
+    def uses_width(self) -> bool:
+        return ("argument", 3) in self.expression
 
     def as_distance(self) -> "Metric":
-        return replace(self, distance=True, single_division=False)
+        """The metric 1 − this one, for matrices."""
+        return self._as_distance
+
+    @cached_property
+    def _as_distance(self) -> "Metric":
+        other = copy(self)
+        vars(other).pop("expression", None)
+        other.distance = True
+        if self.bounded:  # a fraction is rounded once, so that 1 − 7/10 is 0.3
+            other.formula = EXACT_DISTANCES.get(self.formula) or partial(_complement, self.formula)
+            other.bounds, other.single_division = (0.0, 2.0), self.formula in EXACT_DISTANCES
+        else:
+            other.formula = partial(_checkable, partial(_complement, partial(tracing.evaluate, self._steps)))
+        return other
 
     def on_bits(self) -> "Metric":
         """The metric to use when both sides are 0/1, where continuous Dice is Dice."""
@@ -105,9 +196,30 @@ class Metric:
             return self
         return METRICS["dice"].as_distance() if self.distance else METRICS["dice"]
 
-    def arithmetic(self, dtype: np.dtype, n_bits: int) -> type[np.floating]:
-        """The type to score bits in for output of `dtype`: float32 only where that is float64's value, rounded."""
-        return np.float32 if dtype == np.float32 and self.single_division and n_bits < 2**23 else np.float64
+    def arithmetic(self, dtype: np.dtype, most: int) -> np.dtype:
+        """The type to score counts up to `most` in: float32 only where that gives float64's value, rounded."""
+        return dtype if self.single_division and most < 2**23 else np.dtype(np.float64)
+
+    def require_symmetric(self, user: str) -> None:
+        if not self.symmetric:
+            verdict = "is not one" if self.bounded else "cannot be shown to be one: xx and yy must play the same part"
+            raise ValueError(f"{user} needs a symmetric metric, and this {self.name} {verdict}")
+
+    def require_finite(self, scores: Any) -> None:
+        if not self.bounded and scores.size and not float(scores.max()) < math.inf:
+            raise ValueError(
+                f"{self!r} gives an infinite or NaN score for some pair of rows. Only 0/0 is taken as 0: look for "
+                "another division by 0, the root of a negative number, or values too large to square"
+            )
+
+
+class NamedMetric(Metric):
+    """One of gpusim's formulas, with what is known about it."""
+
+    bounded, bounds, symmetric = True, (-1.0, 1.0), True
+
+    def __init__(self, name: str, formula: Formula, *parameters: float, **facts: bool) -> None:
+        vars(self).update(facts, name=name, formula=formula, parameters=parameters)
 
 
 @dataclass(frozen=True)
@@ -135,28 +247,36 @@ class Tversky:
                 raise ValueError(f"Tversky's {name} must be finite and at least 0, not {weight}")
 
 
-METRICS = {
+METRICS: dict[str, Metric] = {
     metric.name: metric
     for metric in (
-        Metric("tanimoto", tanimoto, single_division=True),
-        Metric("dice", dice, single_division=True),
-        Metric("cosine", cosine, scale_free=True),
-        Metric("modified_tanimoto", modified_tanimoto, bits_only=True),
-        Metric("continuous_dice", continuous_dice, symmetric=False, scale_free=True, masked=True),
+        NamedMetric("tanimoto", tanimoto, single_division=True),
+        NamedMetric("jaccard", tanimoto, single_division=True, bits_only=True),
+        NamedMetric("dice", dice, single_division=True),
+        NamedMetric("cosine", cosine, scale_free=True),
+        NamedMetric("modified_tanimoto", modified_tanimoto, bits_only=True),
+        NamedMetric("continuous_dice", continuous_dice, symmetric=False, scale_free=True, masked=True),
     )
 }
+EXACT_DISTANCES: dict[Formula, Formula] = {tanimoto: tanimoto_distance, dice: dice_distance}
 
-MetricOption = str | Tversky
+MetricOption = str | Tversky | Metric
+
+
+@lru_cache
+def _tversky(alpha: float, beta: float) -> Metric:
+    if alpha == beta:
+        return NamedMetric("tversky", balanced_tversky, alpha, bits_only=True)
+    return NamedMetric("tversky", tversky, alpha, beta, symmetric=False, bits_only=True)
 
 
 def resolve(metric: MetricOption) -> Metric:
     """The `Metric` that a user's `metric=` names."""
-    if isinstance(metric, Tversky):
-        alpha, beta = float(metric.alpha), float(metric.beta)
-        if alpha == beta:
-            return Metric("tversky", balanced_tversky, (alpha,), bits_only=True)
-        return Metric("tversky", tversky, (alpha, beta), symmetric=False, bits_only=True)
     if isinstance(metric, str) and metric in METRICS:
         return METRICS[metric]
+    if isinstance(metric, Metric):
+        return metric
+    if isinstance(metric, Tversky):
+        return _tversky(float(metric.alpha), float(metric.beta))
     error = ValueError if isinstance(metric, str) else TypeError
-    raise error(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}, or Tversky(alpha, beta)")
+    raise error(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}, Tversky(alpha, beta) or Metric(formula)")

@@ -62,6 +62,14 @@ def bit_matrix(X, Y, metric):
     return divide(n11, n11 + metric.alpha * n10 + metric.beta * n01)
 
 
+def bit_distances(X, Y=None):
+    """Tanimoto distances, each a fraction rounded once."""
+    X, Y = (np.asarray(rows, np.float64) for rows in (X, X if Y is None else Y))
+    differing = X @ (1 - Y).T + (1 - X) @ Y.T
+    either = differing + X @ Y.T
+    return np.divide(differing, either, out=np.ones_like(either), where=either != 0)
+
+
 def ranking(scores, is_self=False):
     """Each row's columns, best first with ties to the lower one, less its own if `is_self`."""
     if is_self:

@@ -54,7 +54,7 @@ def threshold_search(
     array([1, 2, 0, 2, 0, 1])
     """
     return search_partitions(
-        queries, library, threshold=checked_threshold(threshold), metric=metric, device=device
+        queries, library, threshold=checked_threshold(threshold, metric), metric=metric, device=device
     ).neighbors
 
 

@@ -1,66 +1,58 @@
-"""Engines make dot products and reduce them: to a matrix, the top k, or those over a threshold.
+"""Rows, formula and reduction meet here.
 
-`gemm` serves every input on either array module, and is the reference for the others. `cpu` and `cuda` are
-the same product for packed bits. All take their formula from `gpusim.metrics`.
+An `Engine` turns a `Job`, which is two sets of rows and a formula, into `Tiles` of scores. Reductions `walk` those:
+`matrix` and `search` do, and so does any caller of `reduce`. An engine that can skip pairs has searches of its own.
+
+`gemm` serves every input on either array module, and is the reference for the others. `cpu` and `cuda` are the same
+product for packed bits. `choice` picks one.
 """
+
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
-from .. import backend
-from ..backend import Placement
-from ..fingerprints import Fingerprints
-from ..rows import Operands, Rows, storage
-from ..runtime import pricing
-from ..runtime.threads import get_num_threads
-from .base import Emit, Engine, Hits, Job
+from ..backend import Array
+from .base import Job
+from .choice import place, run
 from .gemm import Gemm, check_values
+from .hits import Best, Emit, Hits
+from .tiles import Tiles, walk
 
-__all__ = ["Emit", "Engine", "Hits", "Job", "check_values", "choose", "place"]
+__all__ = ["Gemm", "Hits", "Job", "Tiles", "check_values", "place", "walk"]
 
-# Rough single-core costs in seconds. They only steer the choice of engine and device.
-GEMM_PER_PRODUCT = 2e-11
-UNPACK_PER_BIT = 5e-10
-PLANES_PER_PRODUCT = 2e-13
-FORMULA_PER_PAIR = 4e-9
-# The cpu engine's counters have 16 bits.
-MAX_CPU_BITS = (1 << 16) - 1
+Result = TypeVar("Result")
 
 
-def _n_bytes(rows: Rows) -> int:
-    data = storage(rows)
-    return data.data.nbytes if backend.is_sparse(data) else data.nbytes
+def fill(job: Job, out: Array) -> None:
+    """Fill `out`, which is float32 or float64. A 1-D `out` takes the upper triangle, in SciPy's condensed order."""
+    run(job, out.dtype.name, lambda engine: engine.matrix(job, out))
 
 
-def place(device: str | None, operands: Operands, result_bytes: int = 0, n_pairs: int | None = None) -> Placement:
-    """Where to compare the operands, given the size of the result and the pairs scored (by default, all)."""
-    x, y = operands.x, operands.y
-    n_pairs = len(x) * len(y) if n_pairs is None else n_pairs
-    on_bits = isinstance(x, Fingerprints) and isinstance(y, Fingerprints)
-    seconds = n_pairs * x.shape[1] * (PLANES_PER_PRODUCT if on_bits else GEMM_PER_PRODUCT)
-    if backend.is_sparse(storage(x)) or backend.is_sparse(storage(y)):
-        seconds = 0  # sparse products run on the host
-    if seconds > backend.GPU_CALL_SECONDS:
-        seconds /= get_num_threads()
-    copied = _n_bytes(x) + _n_bytes(y) + result_bytes
-    return backend.place(device, storage(x), storage(y), cpu_seconds=seconds, copied_bytes=copied)
+def reduce(job: Job, dtype: np.dtype, reduction: Callable[[Tiles], Result]) -> Result:
+    """`reduction` of the job's tiles. It starts again if a kernel does not compile."""
+    return run(job, dtype.name, lambda engine: reduction(engine.tiles(job, dtype)))
 
 
-def choose(job: Job, n_pairs: int | None = None) -> Engine:
-    """The fastest engine for a job that scores `n_pairs` (by default, all), start-up included."""
-    if job.xp is not np:
-        from .cuda import engine_for
+def top_k(job: Job, k: int) -> Best:
+    """Each row's best `k`, on the host or on `job.xp`. There are at least `k` candidates."""
+    indices, scores = run(job, "top k", lambda engine: engine.top_k(job, k))
+    job.metric.require_finite(scores)
+    return indices, scores
 
-        return engine_for(job)
-    n_pairs = len(job.x) * len(job.y) if n_pairs is None else n_pairs
-    width = job.x.shape[1]
-    if job.on_bits and 0 < width <= MAX_CPU_BITS:
-        seconds = width * (n_pairs * GEMM_PER_PRODUCT + (len(job.x) + len(job.y)) * UNPACK_PER_BIT)
-        if pricing.worth_compiling("bits", seconds + n_pairs * FORMULA_PER_PAIR + 1e-4):
-            from .cpu import Cpu
 
-            return Cpu()
-    elif pricing.worth_compiling("formula", n_pairs * FORMULA_PER_PAIR):
-        from .cpu import FUSED_GEMM
+def threshold(job: Job, least: float, emit: Emit) -> None:
+    """Emit the pairs that score at least `least`: if `job.mirrored`, once each, either way round."""
 
-        return FUSED_GEMM
-    return Gemm()
+    def checked(hits: Hits) -> None:
+        job.metric.require_finite(hits.scores)
+        emit(hits)
+
+    run(job, "threshold", lambda engine: engine.threshold(job, least, checked))
+
+
+def nearest(job: Job, n_pairs: int | None = None) -> Array:
+    """Each row of y's best score with any row of x. `n_pairs` counts those of the calls that will follow too."""
+    scores = run(job, "nearest", lambda engine: engine.nearest(job), n_pairs)
+    job.metric.require_finite(scores)
+    return scores

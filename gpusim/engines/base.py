@@ -1,16 +1,17 @@
-"""What every engine takes and gives."""
+"""What every engine takes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..backend import Array, Namespace, namespace
+from ..backend import Namespace
 from ..fingerprints import Fingerprints
 from ..metrics import Metric
-from ..rows import Rows
+from ..rows import Rows, awaits_packing
 from ..runtime.progress import Advance, silent
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+MAX_BITS = (1 << 16) - 1  # the kernels count common bits in 16 bits
 
 
 @dataclass(frozen=True)
@@ -28,78 +29,40 @@ class Job:
 
     @property
     def on_bits(self) -> bool:
-        return isinstance(self.x, Fingerprints) and isinstance(self.y, Fingerprints)
+        return all(isinstance(rows, Fingerprints) or awaits_packing(rows) for rows in (self.x, self.y))
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether this is a sparse product, which only the host makes."""
+        return self.x.is_sparse or self.y.is_sparse
 
     @property
     def mirrored(self) -> bool:
         """Whether one triangle of the scores determines the other."""
         return self.is_self and self.metric.symmetric
 
-
-class Hits(NamedTuple):
-    """Scored pairs, as three arrays of one length: integer rows of x and of y, and float64 scores."""
-
-    rows: Array
-    columns: Array
-    scores: Array
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["Hits"]) -> "Hits":
-        xp = namespace(parts[0].rows)
-        return cls(*(xp.concatenate(field) for field in zip(*parts, strict=True)))
-
-    def take(self, selection: Array) -> "Hits":
-        return Hits(*(field[selection] for field in self))
-
-    def ranked(self) -> "Hits":
-        """In order of row; within a row best first, ties to the lower column."""
-        xp = namespace(self.rows)
-        if not len(self.rows):
+    def on_host(self) -> "Job":
+        """The job with its rows fetched, if they live on a GPU."""
+        if self.x.device == self.y.device == "cpu":
             return self
-        # Scores lie within [-1, 1], so one quick sort settles all but the hits whose keys round alike.
-        keys = 4.0 * self.rows - xp.maximum(self.scores, -2.0)  # -inf marks an empty place
-        order = keys.argsort()
-        keys = keys[order]
-        repeated = xp.zeros(len(keys) + 1, bool)
-        repeated[1:-1] = keys[1:] == keys[:-1]
-        if len(tied := xp.flatnonzero(repeated[1:] | repeated[:-1])):
-            rows, columns, scores = self.take(order[tied])
-            # CuPy takes the keys as one array; float64 holds any index exactly.
-            order[tied] = order[tied][xp.lexsort(xp.stack([columns, -scores, rows]))]
-        return self.take(order)
+        x = self.x.to("cpu")
+        return replace(self, x=x, y=x if self.is_self else self.y.to("cpu"))
 
 
-# Engines hand over hits in batches of bounded size, in any order, from any thread.
-Emit = Callable[[Hits], None]
+def packed_span(rows: Rows, span: slice) -> tuple[Fingerprints, int]:
+    """`Fingerprints` that hold this span of a job's bits, and the number of their first row."""
+    return (rows, 0) if isinstance(rows, Fingerprints) else (Fingerprints.from_dense(rows.arrays[0][span]), span.start)
 
 
-class Engine(Protocol):
-    """Makes dot products and reduces them in one of three ways. It never names a metric."""
-
-    def matrix(self, job: Job, out: Array) -> None:
-        """Fill `out`, which is C-contiguous float32 or float64, on the host or on `job.xp`.
-
-        A 1-D `out` takes the upper triangle of a self-matrix, in SciPy's condensed order.
-        """
-
-    def top_k(self, job: Job, k: int) -> tuple[Array, Array]:
-        """The int64 indices and float64 scores of each row's best `k`, ranked. There are at least `k` candidates."""
-
-    def threshold(self, job: Job, threshold: float, emit: Emit) -> None:
-        """Emit the pairs that score at least `threshold`: if `job.mirrored`, once each, either way round."""
+def length(span: slice) -> int:
+    return span.stop - span.start
 
 
-def condensed_offset(row: Array, n: int) -> Array:
-    """The pair (row, column) of an n-row self-matrix is at this offset plus `column` in condensed order."""
-    return n * row - row * (row + 1) // 2 - row - 1
+def shifted(span: slice, offset: int) -> slice:
+    return slice(span.start + offset, span.stop + offset)
 
 
-def merge_top_k(parts: Sequence[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
-    """The best `k` of several `(indices, scores)` results for the same queries, ties to the lower index."""
-    xp = namespace(parts[0][0])
-    indices, scores = (xp.concatenate(field, axis=1) for field in zip(*parts, strict=True))
-    rows = xp.repeat(xp.arange(len(indices)), indices.shape[1])
-    _, indices, scores = (
-        field.reshape(indices.shape)[:, :k].copy() for field in Hits(rows, indices.ravel(), scores.ravel()).ranked()
-    )
-    return indices, scores
+def wait(xp: Namespace) -> None:
+    """Block until a card has done the current stream's work."""
+    if xp is not np:
+        xp.cuda.get_current_stream().synchronize()

@@ -14,7 +14,7 @@ from ..fingerprints import Fingerprints
 from ..metrics import MetricOption, resolve
 from ..rows import Operands, Rows
 from ..runtime.progress import ProgressOption, reporting
-from .arguments import checked_threshold, require_symmetric, symmetric_operands
+from .arguments import Threshold, checked_threshold, least_score, symmetric_operands
 from .duplicates import last_copies
 from .results import Neighbors
 from .spheres import Graph, exclude_spheres, graph_of
@@ -91,17 +91,18 @@ def butina(
     >>> gpusim.butina([[1, 1, 0], [1, 1, 1], [0, 0, 1]], threshold=0.5).labels
     array([0, 0, 1])
     """
-    threshold = checked_threshold(threshold)
+    chosen = metric if metric is not None else (X.metric if isinstance(X, Neighbors) else "tanimoto")
+    cutoff = checked_threshold(threshold, chosen)
     with reporting(progress, "butina") as advance:
         if isinstance(X, Neighbors):
-            placement, graph = backend.place(device, X.indices), _graph_at(X, threshold, metric)
+            placement, graph = backend.place(device, X.indices), _graph_at(X, cutoff, chosen)
             kept = node_of_row = np.arange(len(X))
         else:
-            operands = symmetric_operands(X, "tanimoto" if metric is None else metric, "butina")
-            placement = engines.place(device, operands)
+            operands = symmetric_operands(X, chosen, "butina")
+            placement, least = engines.place(device, operands), least_score(cutoff, operands.dtype)
             with placement.active():
-                x, kept, node_of_row = _distinct(operands, threshold)
-                graph = graph_of(Job(x, x, True, operands.metric, placement.xp, advance), threshold)
+                x, kept, node_of_row = _distinct(operands, least)
+                graph = graph_of(Job(x, x, True, operands.metric, placement.xp, advance), least)
         centres, centre_of_node = exclude_spheres(graph, True, reordering, np.bincount(node_of_row))
     label_of_centre = np.empty(len(kept), np.int64)
     label_of_centre[centres] = np.arange(len(centres))
@@ -122,16 +123,16 @@ def _distinct(operands: Operands, threshold: float) -> tuple[Rows, np.ndarray, n
     return x, everything, everything
 
 
-def _graph_at(neighbors: Neighbors, threshold: float, metric: MetricOption | None) -> Graph:
+def _graph_at(neighbors: Neighbors, threshold: Threshold, metric: MetricOption) -> Graph:
     if not neighbors.is_self:
         raise ValueError("X holds hits of queries in a library; search the set against itself, with no library")
-    if threshold < neighbors.threshold:
+    if threshold < least_score(neighbors.threshold, neighbors.dtype):
         raise ValueError(f"X lacks the pairs below {neighbors.threshold}; search again at threshold {threshold}")
-    if metric is not None and neighbors.metric not in (resolve(metric), resolve(metric).on_bits()):
+    if neighbors.metric not in (resolve(metric), resolve(metric).on_bits()):
         raise ValueError(f"X was searched with {neighbors.metric.name}, not {metric}; leave out metric")
-    require_symmetric(neighbors.metric, "butina")
+    neighbors.metric.require_symmetric("butina")
     graph = Graph(backend.to_host(neighbors.indptr), backend.to_host(neighbors.indices))
     if threshold == neighbors.threshold:
         return graph
-    kept = np.flatnonzero(backend.to_host(neighbors.exact_scores) >= threshold)
+    kept = np.flatnonzero(backend.to_host(neighbors.exact_scores) >= least_score(threshold, neighbors.dtype))
     return Graph(kept.searchsorted(graph.indptr), graph.indices[kept])

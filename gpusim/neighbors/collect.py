@@ -30,14 +30,20 @@ def _refuse_if_hopeless(job: Job, threshold: float, cost: int, room: float) -> N
     if n_pairs * cost <= room or min(len(job.x), len(job.y)) < 8 * SAMPLE_ROWS:
         return
     random = np.random.default_rng(0)
-    x, y = (rows[np.sort(random.choice(len(rows), SAMPLE_ROWS, replace=False))] for rows in (job.x, job.y))
+    # Even rows against odd ones, so that no row meets itself.
+    x, y = (
+        rows[2 * np.sort(random.choice(len(rows) // 2, SAMPLE_ROWS, replace=False)) + odd]
+        for odd, rows in enumerate((job.x, job.y))
+    )
     sample = replace(job, x=x, y=y, is_self=False, advance=silent)
     scores = np.empty((SAMPLE_ROWS, SAMPLE_ROWS))
-    engines.choose(sample).matrix(sample, scores)
+    engines.fill(sample, scores)
     if (n_sampled := np.count_nonzero(scores >= threshold)) >= TRUSTED_HITS:
         n_hits = int(n_sampled) * n_pairs // scores.size
         if n_hits * cost > 2 * room:
-            require_memory(n_hits * cost, f"threshold {threshold} gives about {n_hits:.1e} hits; that", ADVICE, room)
+            require_memory(
+                n_hits * cost, f"threshold {threshold:.6g} gives about {n_hits:.1e} hits; that", ADVICE, room
+            )
 
 
 def collect(job: Job, threshold: float, home: Namespace, scored: bool = True) -> list[Hits]:
@@ -45,7 +51,6 @@ def collect(job: Job, threshold: float, home: Namespace, scored: bool = True) ->
     if not (len(job.x) and len(job.y)):
         engines.check_values(job)
         return []
-    engine = engines.choose(job)
     cost = bytes_per_hit(home, job.mirrored, scored)
     index = np.int32 if max(len(job.x), len(job.y)) < 2**31 else np.int64
     parts: list[Hits] = []
@@ -58,10 +63,10 @@ def collect(job: Job, threshold: float, home: Namespace, scored: bool = True) ->
         nonlocal n_hits
         with lock:
             n_hits += len(hits.rows)
-        require_memory(n_hits * cost, f"threshold {threshold} gives over {n_hits:,} hits; that", ADVICE, room)
+        require_memory(n_hits * cost, f"threshold {threshold:.6g} gives over {n_hits:,} hits; that", ADVICE, room)
         if len(hits.rows):
             rows, columns = (backend.move(field.astype(index, copy=False), home) for field in hits[:2])
             parts.append(Hits(rows, columns, backend.move(hits.scores if scored else hits.scores[:0].copy(), home)))
 
-    engine.threshold(job, threshold, keep)
+    engines.threshold(job, threshold, keep)
     return parts

@@ -1,5 +1,6 @@
 """Assembles an engine's batches of hits into compressed rows."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +15,8 @@ from ..runtime.threads import run_tasks
 
 SORT_SECONDS_PER_HIT = 1e-7
 RANK_TASK_HITS = 1 << 17
+
+Compressed = tuple[Array, Array, Array]
 
 
 @jit.Kernel
@@ -36,7 +39,7 @@ def _both_ways(hits: Hits, mirrored: bool) -> list[Hits]:
     return [hits, Hits(hits.columns, hits.rows, hits.scores)] if mirrored else [hits]
 
 
-def _sorted_rows(parts: list[Hits], n_rows: int, mirrored: bool, scored: bool) -> tuple[Array, Array, Array]:
+def _sorted_rows(parts: list[Hits], n_rows: int, mirrored: bool, scored: bool) -> Compressed:
     xp = backend.namespace(parts[0].rows)
     hits = Hits.concatenate([way for part in parts for way in _both_ways(part, mirrored)])
     if scored:
@@ -47,7 +50,7 @@ def _sorted_rows(parts: list[Hits], n_rows: int, mirrored: bool, scored: bool) -
     return rows.searchsorted(xp.arange(n_rows + 1)), columns.astype(np.int64, copy=False), scores
 
 
-def compress(parts: list[Hits], n_rows: int, mirrored: bool = False, scored: bool = True) -> tuple[Array, Array, Array]:
+def compress(parts: list[Hits], n_rows: int, mirrored: bool = False, scored: bool = True) -> Compressed:
     """`(indptr, indices, scores)` from batches of hits, which it uses up. If `mirrored`, each counts both ways.
 
     Unless `scored`, the batches' scores are ignored and a row's indices are in no order.
@@ -55,12 +58,14 @@ def compress(parts: list[Hits], n_rows: int, mirrored: bool = False, scored: boo
     n_hits = (1 + mirrored) * sum(len(part.rows) for part in parts)
     if not parts:
         return np.zeros(n_rows + 1, np.int64), np.empty(0, np.int64), np.empty(0)
-    if (
-        backend.on_device(parts[0].rows)
-        or n_hits < 500
-        or not pricing.worth_compiling("hits", n_hits * SORT_SECONDS_PER_HIT)
-    ):
-        return _sorted_rows(parts, n_rows, mirrored, scored)
+    by_sorting = partial(_sorted_rows, parts, n_rows, mirrored, scored)
+    if backend.on_device(parts[0].rows) or n_hits < 500:
+        return by_sorting()
+    by_counting = partial(_counted_rows, parts, n_rows, n_hits, mirrored, scored)
+    return pricing.fastest("hits", n_hits * SORT_SECONDS_PER_HIT, by_counting, by_sorting)
+
+
+def _counted_rows(parts: list[Hits], n_rows: int, n_hits: int, mirrored: bool, scored: bool) -> Compressed:
     indptr = np.zeros(n_rows + 2, np.int64)
     for part in parts:
         for way in _both_ways(part, mirrored):
@@ -69,10 +74,11 @@ def compress(parts: list[Hits], n_rows: int, mirrored: bool = False, scored: boo
     indices = np.empty(n_hits, np.int64 if scored else parts[0].columns.dtype)
     scores = np.empty(n_hits) if scored else None
     while parts:
-        for way in _both_ways(parts.pop(), mirrored):
+        for way in _both_ways(parts[-1], mirrored):
             _scatter(*way, indptr[1:], indices, scores)  # moves each row's start on to its end
+        parts.pop()
     indptr = indptr[:-1]
     if scored:
         cuts = np.unique([0, *indptr.searchsorted(np.arange(0, n_hits, RANK_TASK_HITS)), n_rows])
-        run_tasks(lambda cut: rank_rows(indptr[cut[0] : cut[1] + 1], indices, scores), pairwise(cuts))
+        run_tasks(lambda cut: rank_rows.or_python(indptr[cut[0] : cut[1] + 1], indices, scores), pairwise(cuts))
     return indptr, indices, scores

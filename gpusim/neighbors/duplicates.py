@@ -1,37 +1,93 @@
-"""Equal fingerprints, which Butina takes as one row with a weight: m copies would otherwise make m² hits."""
+"""Equal rows, of which m would make m² hits in Butina, and as many ties in a top k."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from .. import backend
+from .. import backend, engines
+from ..backend import Array
+from ..engines import Job
+from ..engines.hits import Best
 from ..fingerprints import Fingerprints, bits
 from ..metrics import Metric
+from ..rows import Rows
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+# A top k looks for copies in the whole library if a sample has this many, and the job is large enough to ask.
+SAMPLE_ROWS, SAMPLE_COPIES = 512, 8
+MIN_QUERIES, MIN_PAIRS = 16, 1 << 22
 
 
-def _hashes(words: backend.Array) -> np.ndarray:
-    xp = backend.namespace(words)
-    multipliers = (2 * xp.arange(2 * words.shape[1], dtype=np.uint64) + np.uint64(1)) ** 3 * GOLDEN_RATIO
-    hashes = np.empty(len(words), np.uint64)
-    for rows in bits.row_chunks(words, 8 * words.shape[1]):
-        halves = words[rows].view(np.uint32)  # a whole word's top bits would hardly change a product
-        hashes[rows] = backend.to_host(halves @ multipliers if xp is np else (halves * multipliers).sum(axis=1))
+def _raw(block: Array) -> Array:
+    """The rows' bytes, in parts of at most 32 bits: a whole word's top bits would hardly change a product."""
+    return backend.namespace(block).ascontiguousarray(block).view(f"u{min(4, block.itemsize)}")
+
+
+def _hashes(data: Array) -> np.ndarray:
+    xp, width = backend.namespace(data), _raw(data[:1]).shape[1]
+    multipliers = (2 * xp.arange(width, dtype=np.uint64) + np.uint64(1)) ** 3 * GOLDEN_RATIO
+    hashes = np.empty(len(data), np.uint64)
+    for rows in bits.row_chunks(data, 4 * width):
+        raw = _raw(data[rows])
+        hashes[rows] = backend.to_host(raw @ multipliers if xp is np else (raw * multipliers).sum(axis=1))
     return hashes
 
 
-def last_copies(fingerprints: Fingerprints, metric: Metric, threshold: float) -> np.ndarray:
-    """For each row, the last row that equals it and is its neighbour; else the row itself."""
-    words, xp = fingerprints.words, backend.namespace(fingerprints.words)
-    copies, hashes = np.arange(len(words)), _hashes(words)
+def _last_equal(rows: Rows) -> np.ndarray:
+    """For each row, the last one that has the same bytes. It may miss some, and give the row itself."""
+    copies = np.arange(len(rows))
+    if rows.is_sparse or not rows.shape[1]:
+        return copies
+    (data,) = rows.arrays
+    hashes = _hashes(data)
     order = hashes.argsort()
     starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[:1]]))
     copies[order] = np.repeat(np.maximum.reduceat(order, starts), np.diff(starts, append=len(order)))
-    suspects = np.flatnonzero(copies != np.arange(len(words)))
-    for span in bits.row_chunks(suspects, words.shape[1]):
-        rows = suspects[span]
-        mine, theirs = (words[backend.move(chosen, xp)] for chosen in (rows, copies[rows]))
-        counts = backend.to_host(bits.count(mine)).astype(np.float64)
-        apart = backend.to_host((mine != theirs).any(axis=1))  # their hashes collided
-        apart |= metric(counts, counts, counts, fingerprints.n_bits) < threshold  # as empty rows are
-        copies[rows[apart]] = rows[apart]
+    suspects = np.flatnonzero(copies != np.arange(len(data)))
+    for span in bits.row_chunks(suspects, data.shape[1]):
+        chosen = suspects[span]
+        mine, theirs = (_raw(data[backend.move(at, backend.namespace(data))]) for at in (chosen, copies[chosen]))
+        collided = chosen[backend.to_host((mine != theirs).any(axis=1))]
+        copies[collided] = collided
     return copies
+
+
+def last_copies(fingerprints: Fingerprints, metric: Metric, least: float) -> np.ndarray:
+    """For each row, the last row that equals it and is its neighbour; else the row itself."""
+    copies = _last_equal(fingerprints)
+    rows = np.flatnonzero(copies != np.arange(len(copies)))
+    counts = backend.to_host(fingerprints.counts)[rows].astype(np.float64) if len(rows) else np.empty(0)
+    metric.require_finite(own := metric(counts, counts, counts, fingerprints.shape[1]))
+    copies[rows[own < least]] = rows[own < least]  # as empty rows are
+    return copies
+
+
+def _thinned(library: Rows, most: int) -> tuple[Rows, np.ndarray] | None:
+    """The library with only the first `most` copies of each row, and their indices; None if there are few copies."""
+    sample = library[np.unique(np.random.default_rng(0).integers(len(library), size=SAMPLE_ROWS))]
+    if np.count_nonzero(_last_equal(sample) != np.arange(len(sample))) < SAMPLE_COPIES:
+        return None
+    copies = _last_equal(library)
+    order = copies.argsort(kind="stable")
+    kept = np.sort(order[np.arange(len(order)) - copies[order].searchsorted(copies[order]) < most])
+    return (library[kept], kept) if len(kept) < 0.99 * len(library) else None
+
+
+def top_k_among_copies(job: Job, k: int) -> Best:
+    """`engines.top_k`. Ties go to the lower index, so no row's later copies can be among the best."""
+    own_may_be_infinite = job.is_self and not job.metric.bounded
+    if len(job.x) < MIN_QUERIES or len(job.x) * len(job.y) < MIN_PAIRS or own_may_be_infinite:
+        return engines.top_k(job, k)
+    most = max(16, 1 << k.bit_length())  # over k, and one of few values, since the result is kept
+    if not (thinned := job.y.prepared(("thinned", most), partial(_thinned, most=most))):
+        return engines.top_k(job, k)
+    engines.check_values(job)
+    indices, scores = engines.top_k(replace(job, y=thinned[0], is_self=False), k + job.is_self)
+    xp = backend.namespace(indices)
+    indices = xp.where(indices < 0, indices, backend.move(thinned[1], xp)[indices])
+    if not job.is_self:
+        return indices, scores
+    others = indices != xp.arange(len(indices))[:, None]
+    others[:, -1] = ~others.all(axis=1) & others[:, -1]
+    return indices[others].reshape(-1, k), scores[others].reshape(-1, k)

@@ -11,7 +11,7 @@ from ..engines import Hits, Job
 from ..metrics import MetricOption
 from ..rows import Operands, storage, to_card
 from ..runtime.progress import Advance, ProgressOption, part, reporting, silent
-from .arguments import checked_k, checked_threshold, symmetric_operands
+from .arguments import checked_k, checked_threshold, least_score, symmetric_operands
 from .collect import collect
 from .spheres import exclude_spheres, graph_of
 
@@ -53,18 +53,18 @@ def leader(
     >>> gpusim.leader([[1, 1, 0], [1, 1, 1], [0, 0, 1]], threshold=0.5)
     array([0, 2])
     """
-    threshold = checked_threshold(threshold)
     operands = symmetric_operands(X, metric, "leader")
+    least = least_score(checked_threshold(threshold, metric), operands.dtype)
     placement, n = engines.place(device, operands), len(operands.x)
     with placement.active(), reporting(progress, "leader") as advance:
         job = _whole_set(operands, placement.xp, silent)
         waiting, picks, size = np.arange(n), [np.empty(0, np.int64)], MIN_ROUND
         while len(waiting):
             n_waiting, batch, waiting = len(waiting), waiting[:size], waiting[size:]
-            centres, _ = exclude_spheres(graph_of(_between(job, batch), threshold), most_neighbors_first=False)
+            centres, _ = exclude_spheres(graph_of(_between(job, batch), least), most_neighbors_first=False)
             picks.append(batch[np.sort(centres)])
             if len(waiting):
-                waiting = waiting[~_reached(_between(job, picks[-1], waiting), threshold)]
+                waiting = waiting[~_reached(_between(job, picks[-1], waiting), least)]
             # A batch that is mostly picks has few pairs within it, and so can grow.
             size = min(max(4 * len(centres), MIN_ROUND), MAX_LEADER_ROUND)
             advance((n_waiting - len(waiting)) / n)
@@ -77,7 +77,7 @@ def _reached(job: Job, threshold: float) -> np.ndarray:
     def mark(hits: Hits) -> None:
         reached[backend.to_host(hits.columns)] = True
 
-    engines.choose(job).threshold(job, threshold, mark)
+    engines.threshold(job, threshold, mark)
     return reached
 
 
@@ -151,24 +151,18 @@ def _lowest(values: np.ndarray, count: int) -> np.ndarray:
     """The indices of the `count` lowest scores, lowest first, ties to the lower index."""
     sample = values[:: max(1, min(8, len(values) // (4 * count)))]  # enough to rule out most rows
     cut = np.partition(sample, count - 1)[count - 1] if count < len(sample) else np.inf
-    rows = np.flatnonzero(values <= min(cut, 1.0))
+    rows = np.flatnonzero((values <= cut) & (values < np.inf))
     return rows[np.argsort(values[rows], kind="stable")[:count]]
-
-
-def _nearest(engine: engines.Engine, job: Job) -> np.ndarray:
-    """Each row of y's best score with any row of x."""
-    if hasattr(engine, "nearest"):
-        return engine.nearest(job)
-    return backend.to_host(engine.top_k(replace(job, x=job.y, y=job.x), 1)[1])[:, 0]
 
 
 def _farthest_first(job: Job, first: np.ndarray, k: int) -> np.ndarray:
     """Most picks come from among the rows that were farthest a while ago, so all rows are scored only rarely."""
-    engine, nearest = engines.choose(job, len(job.x) * k), np.full(len(job.x), -np.inf)
+    nearest = np.full(len(job.x), -np.inf)
     picks, new = first.tolist(), first.tolist()
     while len(picks) < k:
         update = replace(job, x=job.x[np.array(new)], is_self=False, advance=part(job.advance, len(new) / k / 2))
-        np.maximum(nearest, _nearest(engine, update), out=nearest)
+        n_pairs = len(job.x) * (k if len(picks) == len(first) else len(new))
+        np.maximum(nearest, backend.to_host(engines.nearest(update, n_pairs)), out=nearest)
         nearest[new] = np.inf
         size = min(MIN_ROUND + 4 * len(picks), MAX_MAXMIN_ROUND)
         rows = _lowest(nearest, size + 1)
@@ -184,9 +178,9 @@ def _pick_from_pool(job: Job, nearest: np.ndarray, pool: np.ndarray, outsider: t
     """Pick from the pool for as long as it beats the farthest row outside, which can only have come nearer."""
     scores = np.full((len(pool), len(pool)), -np.inf)
     if job.on_bits:
-        engines.choose(job).matrix(job, scores)
+        engines.fill(job, scores)
     else:  # only a search scores equal real vectors exactly alike
-        for hits in collect(job, np.nextafter(nearest.min(), 2), np):
+        for hits in collect(job, np.nextafter(nearest.min(), np.inf), np):
             scores[hits.rows, hits.columns] = scores[hits.columns, hits.rows] = hits.scores
     np.fill_diagonal(scores, np.inf)
     picks: list[int] = []

@@ -11,10 +11,36 @@ from .. import backend
 from ..backend import Array
 from ..engines import Hits
 from ..metrics import Metric
+from ..runtime.threads import spans
+
+MAX_DENOMINATOR = 1 << 22  # a float64 quotient tells such fractions apart
 
 
 def ids_at(id_of_index: Any, indices: Array) -> list[Any] | None:
     return None if id_of_index is None else list(map(id_of_index.__getitem__, indices.tolist()))
+
+
+def ids_of_hits(id_of_index: Any, indices: Array) -> dict[int, Any] | None:
+    """No more of a library's ids than these hits need: what a result takes with it to another process or a file."""
+    return None if id_of_index is None else {index: id_of_index[index] for index in set(indices.ravel().tolist())}
+
+
+def as_distances(scores: np.ndarray) -> np.ndarray:
+    """1 − score, where a score that is a rounded fraction gives the rounded fraction: 7/10 gives 0.3."""
+    distances = 1 - scores
+    for span in spans(len(scores), 1 << 14):
+        # Each score's continued fraction, until it matches. Only the denominators need keeping.
+        at = span.start + np.flatnonzero(abs(scores[span]) <= 1)
+        rest, before, below = scores[at] % 1, np.zeros(len(at)), np.ones(len(at))
+        while len(at):
+            above = np.rint(scores[at] * below)
+            matches = above / below == scores[at]
+            distances[at[matches]] = ((below - above) / below)[matches]
+            terms, rest = np.divmod(1 / np.maximum(rest, 1 / MAX_DENOMINATOR**2), 1)
+            before, below = below, terms * below + before
+            going = ~matches & (below <= MAX_DENOMINATOR)
+            at, rest, before, below = at[going], rest[going], before[going], below[going]
+    return distances
 
 
 class TopK(tuple[Array, Array]):
@@ -42,7 +68,7 @@ class TopK(tuple[Array, Array]):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TopK, (*self, self._id_of_index)
+        return TopK, (*self, ids_of_hits(self._id_of_index, self.indices))
 
     indices = property(itemgetter(0))
     scores = property(itemgetter(1))
@@ -103,6 +129,9 @@ class Neighbors:
         with backend.place("auto", self.exact_scores).active():
             return self.exact_scores.astype(self.dtype, copy=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"id_of_index": ids_of_hits(self.id_of_index, self.indices)}
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -122,7 +151,7 @@ class Neighbors:
         from scipy.sparse import csr_array
 
         indptr, indices, scores = map(backend.to_host, (self.indptr, self.indices, self.exact_scores))
-        values = (1 - scores if distance else scores).astype(self.dtype)
+        values = (as_distances(scores) if distance else scores).astype(self.dtype)
         # SciPy sorts indices in place, and much of scikit-learn takes only 32-bit ones.
         index = np.int32 if max(len(indices), *self.shape) < 2**31 else np.int64
         return csr_array((values, indices.astype(index), indptr.astype(index)), shape=self.shape)

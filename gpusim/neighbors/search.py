@@ -10,9 +10,10 @@ from ..engines import Job
 from ..metrics import MetricOption
 from ..rows import Operands
 from ..runtime.progress import ProgressOption, reporting
-from .arguments import checked_k, checked_threshold, search_operands
+from .arguments import Threshold, checked_k, checked_threshold, least_score, search_operands
 from .collect import collect
 from .compress import compress
+from .duplicates import top_k_among_copies
 from .results import Neighbors, TopK
 
 SORTING_BYTES = 128  # for each hit of the query being ranked
@@ -76,7 +77,7 @@ def exact_top_k(
         backend.require_room(
             placement.home, n_bytes + SORTING_BYTES * shape[1], f"the top {shape[1]:,} of {len(x):,} queries", advice
         )
-        indices, scores = engines.choose(job).top_k(job, shape[1])
+        indices, scores = top_k_among_copies(job, shape[1])
         return placement.deliver(indices), placement.deliver(scores)
 
 
@@ -91,8 +92,8 @@ def threshold_search(
 ) -> Neighbors:
     """For each query, every library row whose similarity is at least `threshold`.
 
-    The test is inclusive and uses the float64 score, so 7/10 is a hit at 0.7. Memory grows with the hits, and
-    more than fit is an error. The other arguments are those of `top_k`.
+    The test is inclusive and allows for rounding, so 3/10 is a hit at 0.3 and at 1 − 0.7. Memory grows with the
+    hits, and more than fit is an error. The other arguments are those of `top_k`.
 
     Examples
     --------
@@ -101,18 +102,18 @@ def threshold_search(
     >>> neighbors[0]
     (array([1]), array([0.5]))
     """
-    threshold = checked_threshold(threshold)
-    return neighbors_of(search_operands(queries, library, metric), threshold, device, progress)
+    cutoff = checked_threshold(threshold, metric)
+    return neighbors_of(search_operands(queries, library, metric), cutoff, device, progress)
 
 
-def neighbors_of(operands: Operands, threshold: float, device: str | None, progress: ProgressOption) -> Neighbors:
+def neighbors_of(operands: Operands, threshold: Threshold, device: str | None, progress: ProgressOption) -> Neighbors:
     """`threshold_search` on checked arguments."""
     x, y, is_self, metric, dtype = operands
     placement = engines.place(device, operands)
     with placement.active(), reporting(progress, "search") as advance:
         job = Job(x, y, is_self, metric, placement.xp, advance)
-        arrays = compress(collect(job, threshold, placement.home), len(x), job.mirrored)
+        arrays = compress(collect(job, least_score(threshold, dtype), placement.home), len(x), job.mirrored)
         indptr, indices, scores = map(placement.deliver, arrays)
         return Neighbors(
-            indptr, indices, scores, (len(x), len(y)), threshold, metric, is_self, dtype, getattr(y, "ids", None)
+            indptr, indices, scores, (len(x), len(y)), float(threshold), metric, is_self, dtype, getattr(y, "ids", None)
         )

@@ -15,7 +15,7 @@ from ..runtime.limits import require_memory
 from .arguments import checked_k, checked_threshold, search_operands
 from .collect import ADVICE, bytes_per_hit
 from .compress import compress
-from .results import Neighbors, TopK
+from .results import Neighbors, TopK, ids_of_hits
 from .search import exact_top_k, neighbors_of
 
 
@@ -46,7 +46,7 @@ class ShardHits:
 def _for_shard(found: Neighbors, k: int | None, shard: Any) -> ShardHits:
     """The hits on the host, with no more of the shard's ids than they need."""
     indptr, indices, scores = map(backend.to_host, (found.indptr, found.indices, found.exact_scores))
-    ids = _ids_of_hits(getattr(shard, "ids", None) if shard.shape[0] else [], indices)
+    ids = ids_of_hits(getattr(shard, "ids", None) if shard.shape[0] else [], indices)
     found = replace(found, indptr=indptr, indices=indices, exact_scores=scores, id_of_index=ids)
     return ShardHits(found, k, getattr(shard, "fp_type", None))
 
@@ -67,7 +67,7 @@ def search_shard(
     """
     x, y, is_self, resolved, dtype = operands = search_operands(queries, shard, metric)
     if k is None:
-        return _for_shard(neighbors_of(operands, checked_threshold(threshold), device, False), None, y)
+        return _for_shard(neighbors_of(operands, checked_threshold(threshold, metric), device, False), None, y)
     indices, scores = map(backend.to_host, exact_top_k(operands, checked_k(k), device, False, floors))
     real = indices >= 0
     indptr = np.concatenate([[0], real.sum(axis=1)]).cumsum()
@@ -101,19 +101,6 @@ def stack_queries(blocks: list[ShardHits]) -> ShardHits:
     return replace(blocks[0], neighbors=found)
 
 
-def _ids_of_hits(ids: Any, indices: np.ndarray) -> dict[int, Any] | None:
-    return None if ids is None else {index: ids[index] for index in indices.tolist()}
-
-
-def _best(found: Neighbors, k: int) -> Neighbors:
-    """Each row's first `k` hits."""
-    sizes = np.diff(found.indptr)
-    k = min(k, len(found.indices))
-    kept = np.arange(len(found.indices)) - np.repeat(found.indptr[:-1], sizes) < k
-    indptr = np.concatenate([[0], np.minimum(sizes, k)]).cumsum()
-    return replace(found, indptr=indptr, indices=found.indices[kept], exact_scores=found.exact_scores[kept])
-
-
 def merge_shards(shards: Iterable[ShardHits]) -> ShardHits:
     """The hits in the whole library, from those of one or more shards in library order.
 
@@ -141,11 +128,12 @@ def merge_shards(shards: Iterable[ShardHits]) -> ShardHits:
     if template is None:
         raise ValueError("the library has no pieces")
     shape = len(template.neighbors), n_library
-    indptr, indices, scores = compress(parts, shape[0])
+    if template.k is None:
+        indptr, indices, scores = compress(parts, shape[0])
+    else:
+        rows, indices, scores = Hits.concatenate(parts).best(min(template.k, n_library), shape[0])
+        indptr, ids = rows.searchsorted(np.arange(shape[0] + 1)), ids_of_hits(ids, indices)
     found = replace(template.neighbors, indptr=indptr, indices=indices, exact_scores=scores, shape=shape)
-    if template.k is not None:
-        found = _best(found, template.k)
-        ids = _ids_of_hits(ids, found.indices)
     return ShardHits(replace(found, is_self=is_self, id_of_index=ids), template.k, fp_type)
 
 

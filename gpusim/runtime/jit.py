@@ -10,6 +10,7 @@ those and `Constant`s, and return numbers. The caller allocates.
 """
 
 import hashlib
+import math
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -150,7 +151,9 @@ class Kernel:
 
     def or_python(self, *arguments: Any) -> Any:
         """Run the function compiled, or as it stands if it does not compile."""
-        return pricing.fastest(self.python.__qualname__, 0, lambda: self(*arguments), lambda: self.python(*arguments))
+        return pricing.fastest(
+            self.python.__qualname__, math.inf, lambda: self(*arguments), lambda: self.python(*arguments)
+        )
 
     def if_worthwhile(self, seconds: float) -> Callable[..., Any]:
         """This kernel, or its plain function while jobs of about `seconds` do not repay compiling."""

@@ -53,7 +53,7 @@ def _record(family: Hashable, seconds: float) -> float:
     """Add to the time lost for want of this family's kernels in all processes, and return the total."""
     key, folders = hashlib.sha256(repr(family).encode()).hexdigest()[:16], _ledger_folders()
     for folder in folders:
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, TypeError):
             _ledger.update(json.loads((folder / "gpusim-ledger.json").read_bytes()))
     if (total := _ledger.get(key, 0.0)) >= LARGE_COMPILE * STARTUP_SECONDS:
         return total

@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from .. import backend, engines
-from ..backend import Array, Placement
+from ..backend import Array, DeviceOption
 from ..engines import Job
-from ..engines.gemm.matrix import write_condensed
 from ..metrics import Metric, MetricOption, resolve
-from ..rows import Operands, as_operands, awaits_packing, packed, storage
-from ..runtime.progress import Advance, ProgressOption, part, reporting
-from ..runtime.threads import spans
+from ..rows import as_operands
+from ..runtime.progress import ProgressOption, reporting
 
 TOO_LARGE_ADVICE = "Pass out= with a numpy.memmap, or use top_k or threshold_search, which need no matrix."
 # A packed copy larger than this is made a block at a time, to bound the memory beyond input and output.
 MAX_PACKED_BYTES = 72 << 20
-BLOCK_SIDE, BLOCK_BITS = 2000, 1 << 27
 
 
 def pairwise_similarity(
@@ -28,7 +25,7 @@ def pairwise_similarity(
     metric: MetricOption = "tanimoto",
     dtype: Any = None,
     out: Array | None = None,
-    device: str | None = None,
+    device: DeviceOption = None,
     progress: ProgressOption = False,
 ) -> Array:
     """The similarity of every row of `X` to every row of `Y`.
@@ -38,7 +35,7 @@ def pairwise_similarity(
     X, Y : Fingerprints, 2-D arrays, sparse matrices or lists of RDKit vectors
         Rows of one width. Without `Y`, `X` is compared with itself: the matrix is exactly symmetric for a
         symmetric metric, and its diagonal is 1, except that a zero row scores as two zero vectors do.
-    metric : "tanimoto", "dice", "cosine", "modified_tanimoto", "continuous_dice" or Tversky
+    metric : "tanimoto", "dice", "cosine", "modified_tanimoto", "continuous_dice", Tversky or Metric
         See the function of each name for its formula. For "continuous_dice", `X` holds the masks.
     dtype : float32 or float64, optional
         By default that of `out`; else float32 for float32 or float16 input, and float64 for any other.
@@ -71,14 +68,14 @@ def pairwise_distance(
     dtype: Any = None,
     condensed: bool = False,
     out: Array | None = None,
-    device: str | None = None,
+    device: DeviceOption = None,
     progress: ProgressOption = False,
 ) -> Array:
     """1 − similarity, for every row of `X` and every row of `Y`.
 
-    Distances are never negative, and without `Y` the diagonal is 0, for zero rows too. `condensed=True` gives
-    the upper triangle in the order of SciPy's `pdist`; it needs a symmetric metric and no `Y`. The other
-    arguments are those of `pairwise_similarity`.
+    Named metrics give no negative distance, and without `Y` the diagonal is 0, for zero rows too.
+    `condensed=True` gives the upper triangle in the order of SciPy's `pdist`; it needs a symmetric metric and no `Y`.
+    The other arguments are those of `pairwise_similarity`.
 
     Examples
     --------
@@ -92,7 +89,7 @@ def pairwise_distance(
 
 
 def pairwise_similarity_bit(
-    X: Any, metric: MetricOption = "tanimoto", *, device: str | None = None, progress: ProgressOption = False
+    X: Any, metric: MetricOption = "tanimoto", *, device: DeviceOption = None, progress: ProgressOption = False
 ) -> Array:
     """The float64 similarity matrix of `X` against itself, under Selector's name. `X` need not be bits.
 
@@ -129,40 +126,13 @@ def _score_dtype(dtype: Any, out: Array | None, default: np.dtype) -> np.dtype:
     return chosen
 
 
-def _fill(operands: Operands, placement: Placement, out: Array, advance: Advance) -> None:
-    x, y, is_self, metric, _ = operands
-    job, xp = Job(x, y, is_self, metric, placement.xp, advance), backend.namespace(out)
-    direct = xp in (np, placement.xp) and not (awaits_packing(x) or awaits_packing(y))
+def _fill(job: Job, out: Array) -> None:
     if not out.size:
         engines.check_values(job)
-    elif direct and out.flags.c_contiguous:
-        engines.choose(job).matrix(job, out)
-    elif direct and out.flags.f_contiguous and metric.symmetric:
-        engines.choose(job).matrix(replace(job, x=y, y=x), out.T)
+    elif out.flags.f_contiguous and not out.flags.c_contiguous and job.metric.symmetric:
+        engines.fill(replace(job, x=job.y, y=job.x), out.T)
     else:
-        _fill_by_blocks(job, out)
-
-
-def _fill_by_blocks(job: Job, out: Array) -> None:
-    """Fill `out` through bounded blocks, when an engine cannot write to it or cannot take the rows whole."""
-    xp, (n_x, width), n_y = backend.namespace(out), job.x.shape, len(job.y)
-    engines.check_values(job)
-    side = max(1, min(BLOCK_SIDE, BLOCK_BITS // max(width, 1)))
-    for rows in spans(n_x, side):
-        x = packed(job.x[rows])
-        for columns in spans(n_y, side, rows.start if job.mirrored else 0):
-            on_diagonal = job.is_self and rows == columns
-            y = x if on_diagonal else packed(job.y[columns])
-            share = len(x) * len(y) * (1 + (job.mirrored and not on_diagonal)) / (n_x * n_y)
-            block = replace(job, x=x, y=y, is_self=on_diagonal, advance=part(job.advance, share))
-            engines.choose(block, n_x * n_y).matrix(block, scores := job.xp.empty((len(x), len(y)), out.dtype))
-            scores = backend.move(scores, xp)
-            if out.ndim == 1:
-                write_condensed(out, n_x, rows, columns, scores)
-                continue
-            out[rows, columns] = scores
-            if job.mirrored:
-                out[columns, rows] = scores.T
+        engines.fill(job, out)
 
 
 def _matrix(
@@ -172,15 +142,15 @@ def _matrix(
     dtype: Any,
     out: Array | None,
     condensed: bool,
-    device: str | None,
+    device: DeviceOption,
     progress: ProgressOption,
 ) -> Array:
     operands = as_operands(X, Y, metric, max_packed_bytes=MAX_PACKED_BYTES)
-    if condensed and not operands.metric.symmetric:
-        raise ValueError(f"condensed=True needs a symmetric metric, and this {metric.name} is not one")
+    if condensed:
+        operands.metric.require_symmetric("condensed=True")
     n = len(operands.x)
     shape = (n * (n - 1) // 2,) if condensed else (n, len(operands.y))
-    target = None if out is None else _checked_out(out, shape, [X, Y, storage(operands.x), storage(operands.y)])
+    target = None if out is None else _checked_out(out, shape, [X, Y, operands.x.anchor, operands.y.anchor])
     dtype = _score_dtype(dtype, target, operands.dtype)
     n_bytes = math.prod(shape) * dtype.itemsize
     placement = engines.place(device, operands, n_bytes)
@@ -188,7 +158,5 @@ def _matrix(
         if target is None:
             backend.require_room(placement.home, n_bytes, f"a {n:,} × {len(operands.y):,} matrix", TOO_LARGE_ADVICE)
             target = out = placement.home.empty(shape, dtype)
-        _fill(operands, placement, target, advance)
-        if metric.distance and operands.is_self and target.size and not condensed:
-            backend.namespace(target).fill_diagonal(target, 0)
+        _fill(Job(*operands[:4], placement.xp, advance), target)
     return out

@@ -6,7 +6,7 @@ from gpusim.engines.cuda import launch, source
 def elementwise(formula, real):
     """The formula kernel with a C expression in place of a metric."""
     types = source.prelude(dict.fromkeys(["Dot", "Real", "Score"], real), None, False)
-    return launch.Kernel("apply_formula", f"{types}\n#define FORMULA {formula}")
+    return launch.CudaKernel("apply_formula", f"{types}\n#define FORMULA {formula}")
 
 
 @pytest.fixture

@@ -6,13 +6,14 @@ import pytest
 import gpusim
 from gpusim import Fingerprints, Tversky, backend
 from gpusim.backend import to_host
-from gpusim.engines import Job, choose
-from gpusim.engines.cuda import panels, threshold, top_k, transfers
+from gpusim.engines import Job, matrix
+from gpusim.engines.choice import run
+from gpusim.engines.cuda import panels, threshold, top_k
 from gpusim.engines.cuda.engine import Cuda
 from gpusim.metrics import resolve
 from gpusim.runtime import limits
 
-from ..oracle import BIT_METRICS, bit_matrix, random_bits, ranking
+from ..oracle import BIT_METRICS, bit_distances, bit_matrix, random_bits, ranking
 from .conftest import elementwise
 
 same = np.testing.assert_array_equal
@@ -67,7 +68,7 @@ def check_all(gpu, X, Y=None, metric="tanimoto", k=3, floor=0.5):
 
 
 def test_bits_on_a_gpu_take_this_engine(gpu):
-    assert isinstance(choose(job_of(gpu, np.eye(2), None, "dice")[0]), Cuda)
+    assert run(job_of(gpu, np.eye(2), None, "dice")[0], "top k", type) is Cuda
 
 
 @on_both_products
@@ -129,7 +130,7 @@ def test_sets_larger_than_the_card(gpu, monkeypatch, resident, n_y, metric):
     X = random_bits(6, 301, 100)
     Y = n_y and random_bits(7, n_y, 100)
     (job, shares), expected = (job_of(gpu, X, Y, metric, resident), bit_matrix(X, X if Y is None else Y, metric))
-    assert len(list(panels.piece_pairs(job, False))) > 2
+    assert len(list(panels.piece_pairs(job))) > 2
     check_top_k(job, expected, 3)
     check_threshold(job, expected, 0.4)
     check_matrix(job, expected, gpu if resident else np)
@@ -140,8 +141,8 @@ def test_sets_larger_than_the_card(gpu, monkeypatch, resident, n_y, metric):
 def test_many_launches_and_tiles(gpu, monkeypatch, to_card):
     monkeypatch.setattr(panels, "LAUNCH_PAIRS", {})
     monkeypatch.setattr(panels, "OTHER_LAUNCH_PAIRS", 1)
-    monkeypatch.setattr(transfers, "TILE_ENTRIES", 128 * 128)
-    monkeypatch.setattr(transfers, "STORE_ENTRIES", 5000)
+    monkeypatch.setattr(matrix, "DOWNLOAD_ENTRIES", 128 * 128)
+    monkeypatch.setattr(matrix, "STORE_ENTRIES", 5000)
     X = random_bits(8, 300, 64)
     (job, shares), expected = job_of(gpu, X, None, "tanimoto"), bit_matrix(X, X, "tanimoto")
     check_matrix(job, expected, gpu if to_card else np)
@@ -190,7 +191,7 @@ def test_more_entries_than_32_bits_can_index(gpu):
     same(to_host(scores[rows[:3]]), bit_matrix(X[rows[:3]], X, "tanimoto").astype(np.float32))
     del scores
     condensed = gpusim.pairwise_distance(on_card, condensed=True, dtype=np.float32)
-    for row, expected in zip(rows.tolist(), 1 - bit_matrix(X[rows], X, "tanimoto"), strict=True):
+    for row, expected in zip(rows.tolist(), bit_distances(X[rows], X), strict=True):
         start = condensed.size - (n - row) * (n - row - 1) // 2
         same(to_host(condensed[start : start + n - row - 1]), expected[row + 1 :].astype(np.float32))
 

@@ -8,9 +8,9 @@ import pytest
 from gpusim import Tversky
 from gpusim.engines.cuda import source
 from gpusim.engines.cuda.formula import formula_kernel
-from gpusim.engines.cuda.launch import Kernel
-from gpusim.engines.cuda.matrix import matrix_kernel
+from gpusim.engines.cuda.launch import CudaKernel
 from gpusim.engines.cuda.threshold import threshold_kernel
+from gpusim.engines.cuda.tiles import matrix_kernel
 from gpusim.engines.cuda.top_k import top_k_kernel
 from gpusim.metrics import METRICS, resolve
 
@@ -35,10 +35,10 @@ def tile_kernels(metric):
 
 
 def every_kernel():
-    others = [Kernel("arrange"), Kernel("rank"), formula_kernel(METRICS["cosine"], SINGLE, SINGLE, SINGLE)]
+    others = [CudaKernel("arrange"), CudaKernel("rank"), formula_kernel(METRICS["cosine"], SINGLE, SINGLE, SINGLE)]
     others += [formula_kernel(METRICS["tanimoto"].as_distance(), SINGLE, DOUBLE, DOUBLE)]
     for a, b in (np.int32, np.int64), (np.int8, np.uint16):
-        others += [Kernel.of(name, A=a, B=b) for name in ("label_ranges", "count_pairs")]
+        others += [CudaKernel.of(name, A=a, B=b) for name in ("label_ranges", "count_pairs")]
     return tile_kernels(METRICS["tanimoto"]) + others
 
 

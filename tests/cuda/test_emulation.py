@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpusim
-from gpusim.engines.cuda import transfers
+from gpusim.engines import matrix
 from gpusim.engines.cuda.labels import count_pairs
 
 from ..oracle import bit_matrix, random_bits
@@ -79,7 +79,7 @@ def test_a_host_array_left_on_the_host(emulation, monkeypatch):
 def test_a_missing_wait(emulation, monkeypatch):
     expected = bit_matrix(X, X, "tanimoto")
     assert np.array_equal(gpusim.pairwise_similarity(X, device="cuda"), expected)
-    monkeypatch.setattr(transfers, "wait", lambda xp: None)
+    monkeypatch.setattr(matrix, "wait", lambda xp: None)
     assert not np.array_equal(gpusim.pairwise_similarity(X[::-1], device="cuda"), expected[::-1, ::-1])
 
 

@@ -7,7 +7,8 @@ from scipy.spatial.distance import cdist, pdist
 import gpusim
 from gpusim import backend
 from gpusim.backend import to_host
-from gpusim.engines.cuda import formula, transfers
+from gpusim.engines import matrix
+from gpusim.engines.cuda import formula
 from gpusim.metrics import METRICS
 
 
@@ -20,7 +21,7 @@ def test_one_pass_gives_numpys_values(gpu, shape, dtypes):
     xy = random.uniform(-1, 1, shape).astype(dot)  # some beyond the bounds of a cosine
     on_card = gpu.asarray(xy)
     out = on_card if dot == score else gpu.empty(shape, score)
-    formula.apply_formula(METRICS["cosine"], on_card, gpu.asarray(xx), gpu.asarray(yy), 9, out)
+    formula.KernelSteps().apply(METRICS["cosine"], on_card, gpu.asarray(xx), gpu.asarray(yy), 9, out)
     expected = (xy.astype(real) / np.sqrt(np.outer(xx, yy))).clip(-1, 1).astype(score)
     np.testing.assert_array_equal(to_host(out), expected)
 
@@ -28,7 +29,7 @@ def test_one_pass_gives_numpys_values(gpu, shape, dtypes):
 @pytest.mark.parametrize("fits", [True, False])
 @pytest.mark.parametrize("dtype", ["f4", ">f8", np.longdouble])
 def test_host_rows_go_through_in_tiles(gpu, monkeypatch, fits, dtype):
-    monkeypatch.setattr(transfers, "TILE_ENTRIES", 16 * 16)
+    monkeypatch.setattr(matrix, "DOWNLOAD_ENTRIES", 16 * 16)
     monkeypatch.setattr(backend, "STAGED_BYTES", 500)
     monkeypatch.setattr(backend, "fits", lambda xp, n_bytes: fits)
     X, shares = np.random.default_rng(1).standard_normal((9, 41)).astype(dtype).T, []

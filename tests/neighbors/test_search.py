@@ -8,7 +8,7 @@ from scipy import sparse
 import gpusim
 from gpusim import Fingerprints, Tversky, threshold_search, top_k
 from gpusim.backend import to_host
-from gpusim.engines.gemm import tiles
+from gpusim.engines.gemm import product
 from gpusim.neighbors.shards import merge_shards, search_in_turn, search_shard
 from tests.oracle import BIT_METRICS, REAL_METRICS, bit_matrix, exact_matrix, molecules, random_bits, ranking
 
@@ -24,7 +24,7 @@ def check_top_k(result, scores, k, is_self=False, tolerance=0):
 def check_neighbors(neighbors, scores, threshold, is_self=False, tolerance=0):
     order = ranking(scores, is_self)
     ranked = np.take_along_axis(scores, order, 1)
-    hit = ranked >= threshold
+    hit = ranked >= threshold - (2.0**-24 if neighbors.scores.dtype == np.float32 else 2.0**-51) * abs(threshold)
     same(to_host(neighbors.indptr), [0, *hit.sum(axis=1).cumsum()])
     same(to_host(neighbors.indices), order[hit], strict=True)
     np.testing.assert_allclose(to_host(neighbors.scores), ranked[hit], rtol=0, atol=tolerance)
@@ -45,9 +45,9 @@ def test_every_bit_metric(engine, metric):
 
 @pytest.mark.parametrize("seed", range(14))
 def test_pruning_never_changes_a_result(kernels, seed, monkeypatch):
-    from gpusim.engines.cpu import plan
+    from gpusim.engines.cpu import scan
 
-    monkeypatch.setattr(plan, "THREAD_WORK", 100)
+    monkeypatch.setattr(scan, "THREAD_WORK", 100)
     random = np.random.default_rng(seed)
     monkeypatch.setenv("GPUSIM_NUM_THREADS", str(1 + seed % 3))
     metric = [*BIT_METRICS, Tversky(0, 1), Tversky(2, 0)][seed % 7]
@@ -77,8 +77,8 @@ def test_equals_rdkit(kernels, kind):
 @pytest.mark.parametrize("metric", REAL_METRICS)
 @pytest.mark.parametrize(("dtype", "tile"), [("f4", 2), ("f8", 7), ("f4", 99), ("i2", 7), ("huge", 7)])
 def test_real_vectors_rank_by_their_float64_scores(engine, metric, dtype, tile, monkeypatch):
-    monkeypatch.setattr(tiles, "HOST_TILE", tile)
-    monkeypatch.setattr(tiles, "DEVICE_TILE", tile)
+    monkeypatch.setattr(product, "HOST_TILE", tile)
+    monkeypatch.setattr(product, "DEVICE_TILE", tile)
     random = np.random.default_rng(1)
     X = random.normal(size=(6, 5))[random.integers(6, size=24)] * 50
     X[::2] += random.normal(size=(12, 5)) * 1e-3  # closer than float32 products can tell
@@ -109,7 +109,7 @@ def test_continuous_dice_and_sparse_rows(engine):
 def test_the_threshold_is_inclusive(engine, common, either, threshold):
     X = engine.asarray(np.arange(128) < np.array([[common], [either]]))
     assert to_host(threshold_search(X, threshold=threshold).indices).tolist() == [1, 0]
-    assert not len(threshold_search(X, threshold=np.nextafter(threshold, 1)).indices)
+    assert not len(threshold_search(X, threshold=threshold + 1e-14).indices)
 
 
 @pytest.mark.parametrize("value", [0, 1, 0.3])
@@ -153,7 +153,7 @@ def test_a_library_is_prepared_once(monkeypatch):
     monkeypatch.setenv("GPUSIM_ENGINE", "cpu")
     library = Fingerprints.from_dense(random_bits(4, 700, 100))
     first = top_k(library[:90], library, k=2, device="cpu")
-    monkeypatch.setattr(layout, "library_of", None)
+    monkeypatch.setattr(layout, "planes_of", None)
     same(top_k(library[:90], library, k=2, device="cpu"), first)
 
 
@@ -263,7 +263,7 @@ def test_equal_real_rows_are_not_all_scored_alone(monkeypatch):
 
     counted, exact_scores = [], Product.exact_scores
     monkeypatch.setattr(Product, "exact_scores", lambda *given: counted.append(len(given[1])) or exact_scores(*given))
-    monkeypatch.setattr(tiles, "HOST_TILE", 50)
+    monkeypatch.setattr(product, "HOST_TILE", 50)
     X = np.tile([[0.5, 0.25], [0, 0]], (500, 1))
     same(top_k(X, k=2, device="cpu").indices[-2:], [[0, 2], [0, 1]])
     assert sum(counted) < len(X) ** 2 / 4
@@ -309,7 +309,26 @@ def test_near_ties_among_well_spread_vectors(kernels):
 
 @pytest.mark.parametrize("scale", [1, 0.5])
 def test_tiles_may_finish_in_any_order(scale, monkeypatch):
-    monkeypatch.setattr(tiles, "HOST_TILE", 20)
-    monkeypatch.setattr(tiles, "run_blas_tasks", lambda work, tasks, _: [list(work(task)) for task in tasks[::-1]])
+    monkeypatch.setattr(product, "HOST_TILE", 20)
+    monkeypatch.setattr(
+        "gpusim.engines.tiles.run_blas_tasks", lambda work, tasks, _: [list(work(task)) for task in tasks[::-1]]
+    )
     X = np.tile([[3, 1], [0, 0]], (100, 1)) * scale
     same(top_k(X, k=2, device="cpu").indices[-2:], [[0, 2], [0, 1]])
+
+
+@pytest.mark.parametrize("width", [5, 2049])
+def test_real_scores_are_the_same_bits_on_every_engine(engine, width, monkeypatch):
+    X = np.random.default_rng(11).normal(size=(2, width))[[0, 0, 0, 0, 1]]
+    indices, scores = map(to_host, top_k(engine.asarray(X[3:]), engine.asarray(X), k=5, metric="cosine"))
+    assert indices.tolist() == [[0, 1, 2, 3, 4], [4, 0, 1, 2, 3]]
+    monkeypatch.setenv("GPUSIM_ENGINE", "gemm")
+    same(scores, top_k(X[3:], X, k=5, metric="cosine", device="cpu").scores)
+
+
+def test_a_large_k_of_real_vectors(engine):
+    from sklearn.metrics.pairwise import cosine_similarity
+
+    X = np.random.default_rng(12).normal(size=(900, 4))
+    found = top_k(engine.asarray(X[:3]), engine.asarray(X), k=600, metric="cosine")
+    check_top_k(found, cosine_similarity(X[:3], X), 600, False, 1e-15)

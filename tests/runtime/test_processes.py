@@ -87,6 +87,16 @@ def test_forked_children_and_concurrent_threads():
     run(COMPILED, code, GPUSIM_NUM_THREADS="3")
 
 
+def test_with_numba_turned_off():
+    code = """
+        check()
+        assert (gpusim.top_k(X, k=5)[0] == ranking(bit_matrix(X, X, "tanimoto"), True)[:, :5]).all()
+        labels = gpusim.butina(X * 0.5, threshold=0.5).labels
+        assert gpusim.compare_clusterings(labels, gpusim.butina(X, threshold=0.5)).adjusted_rand == 1
+    """
+    run(COMPILED, code, NUMBA_DISABLE_JIT="1", PYTHONWARNINGS="error")
+
+
 THIN = """
 for metric in {}:
     check(metric, X[:20])

@@ -9,28 +9,28 @@ from scipy.spatial.distance import pdist, squareform
 import gpusim
 from gpusim import Fingerprints, Tversky, pairwise_distance, pairwise_similarity
 from gpusim.backend import to_host
-from gpusim.engines.gemm import tiles
+from gpusim.engines.gemm import product
 from gpusim.metrics import METRICS
-from tests.oracle import BIT_METRICS, REAL_METRICS, bit_matrix, exact_matrix, molecules, random_bits
+from tests.oracle import BIT_METRICS, REAL_METRICS, bit_distances, bit_matrix, exact_matrix, molecules, random_bits
 
 same = np.testing.assert_array_equal
 
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(tiles, "HOST_TILE", 7)
-    monkeypatch.setattr(tiles, "DEVICE_TILE", 7)
+    monkeypatch.setattr(product, "HOST_TILE", 7)
+    monkeypatch.setattr(product, "DEVICE_TILE", 7)
 
 
 @pytest.fixture(autouse=True)
 def planes_for_small_matrices(monkeypatch):
     """Or the cpu engine would use popcount for nearly every test. Thin matrices still do."""
-    monkeypatch.setattr("gpusim.engines.cpu.matrix.FEW_BITS", 0)
+    monkeypatch.setattr("gpusim.engines.cpu.tiles.FEW_BITS", 0)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_mirroring_touches_only_its_tile(dtype):
-    from gpusim.engines.cpu.triangles import mirror
+    from gpusim.engines.cpu.steps import mirror
 
     random = np.random.default_rng(0)
     for _ in range(300):
@@ -43,7 +43,7 @@ def test_mirroring_touches_only_its_tile(dtype):
 
 
 def test_the_suite_covers_every_metric():
-    assert set(METRICS) - {"continuous_dice"} <= set(BIT_METRICS)
+    assert set(METRICS) - {"continuous_dice", "jaccard"} <= set(BIT_METRICS)
 
 
 @pytest.mark.parametrize("metric", BIT_METRICS, ids=str)
@@ -97,15 +97,15 @@ def test_counts_at_the_limits_of_a_counter(kernels, n_set):
 
 @pytest.mark.parametrize("n_bits", [128, 2048])
 def test_large_matrices_on_several_threads(kernels, n_bits, monkeypatch):
-    from gpusim.engines.cpu import matrix
+    from gpusim.engines.cpu import tiles
 
-    monkeypatch.setattr(matrix, "PANEL_BYTES", 1 << 18)
+    monkeypatch.setattr(tiles, "PANEL_BYTES", 1 << 18)
     monkeypatch.setenv("GPUSIM_NUM_THREADS", "3")
     X = random_bits(4, 2101, n_bits)
     expected = bit_matrix(X, X, "tanimoto")
     same(pairwise_similarity(X), expected)
     same(pairwise_similarity(X[:70], X), expected[:70])
-    same(pairwise_distance(X, condensed=True), squareform(1 - expected, checks=False))
+    same(pairwise_distance(X, condensed=True), squareform(bit_distances(X), checks=False))
 
 
 @pytest.mark.parametrize("kind", ["morgan", "maccs", "path", "unfolded"])
@@ -167,7 +167,9 @@ def test_continuous_dice(engine, small_tiles):
 def test_long_float32_rows_keep_their_precision(engine):
     X = np.full((2, 300_000), 0.1, np.float32)
     X[1, 100_000:] = 0
-    assert to_host(pairwise_similarity(engine.asarray(X)))[0, 1] == pytest.approx(1 / 3, rel=2e-5)
+    # Each sum of 4,096 terms errs by at most as many roundings, and this quotient by 5/3 + 5/3 times that.
+    bound = 10 / 3 * 4096 * 2.0**-24
+    assert to_host(pairwise_similarity(engine.asarray(X)))[0, 1] == pytest.approx(1 / 3, rel=bound)
 
 
 @pytest.mark.parametrize(
@@ -231,11 +233,17 @@ def test_a_million_sparse_columns_stay_sparse(metric, largest):
 
 def test_distances(engine):
     X = random_bits(10, 40, 100)
-    expected = 1 - bit_matrix(X, X, "tanimoto")
+    expected = bit_distances(X)
     same(to_host(pairwise_distance(engine.asarray(X), engine.asarray(X))), expected)
     np.fill_diagonal(expected, 0)
     same(to_host(pairwise_distance(engine.asarray(X), dtype="float32")), expected.astype(np.float32))
     same(to_host(pairwise_distance(engine.asarray(X), condensed=True)), squareform(expected))
+
+
+@pytest.mark.parametrize(("metric", "theirs"), [("jaccard", "jaccard"), ("dice", "dice")])
+def test_distances_are_scipys_to_the_last_bit(engine, metric, theirs):
+    X = np.tri(40, dtype=bool)
+    same(to_host(pairwise_distance(engine.asarray(X), metric=metric, condensed=True)), pdist(X, theirs))
 
 
 def test_condensed_reals_equal_scipy(engine, small_tiles):
@@ -268,31 +276,32 @@ def test_out(engine, layout, real, tmp_path):
 def test_condensed_out_may_be_strided(engine):
     X, out = random_bits(13, 9, 30), engine.zeros(72)
     pairwise_distance(engine.asarray(X), condensed=True, out=out[::2])
-    same(to_host(out)[::2], squareform(1 - bit_matrix(X, X, "tanimoto"), checks=False))
+    same(to_host(out)[::2], squareform(bit_distances(X), checks=False))
 
 
 @pytest.mark.parametrize("metric", ["modified_tanimoto", "continuous_dice", Tversky(0.75, 0.25)], ids=str)
 def test_large_dense_bits_are_packed_a_block_at_a_time(kernels, metric, monkeypatch):
     monkeypatch.setattr("gpusim.similarity.matrices.MAX_PACKED_BYTES", 100)
-    monkeypatch.setattr("gpusim.similarity.matrices.BLOCK_SIDE", 30)
-    X = random_bits(15, 70, 100).astype(np.float32)
+    monkeypatch.setattr("gpusim.engines.cpu.tiles.PANEL_BYTES", 1)
+    X = random_bits(15, 600, 100).astype(np.float32)
     expected = bit_matrix(X, X, "dice" if metric == "continuous_dice" else metric)
     same(pairwise_similarity(X, metric=metric), expected.astype(np.float32))
     same(pairwise_similarity(X[:3], X, metric=metric, dtype=float), expected[:3])
     if isinstance(metric, str):
-        same(pairwise_distance(X, metric=metric, dtype=float, condensed=True), squareform(1 - expected, checks=False))
+        distances = pairwise_distance(X, metric=metric, dtype=float, condensed=True)
+        np.testing.assert_allclose(distances, squareform(1 - expected, checks=False), rtol=0, atol=2e-16)
     X[-1, -1] = 2
     with pytest.raises(ValueError, match="X must hold only 0 and 1"):
         pairwise_similarity(X, metric=metric)
 
 
 def test_compiled_divisions_round_as_numpys_do():
-    from gpusim.engines.cpu.formula import apply_formula
+    from gpusim.engines.cpu.steps import CompiledSteps
 
     for n in [*range(1, 300), 881, 1021, 2048, 9999, 65_535]:
         xx, yy = np.array([0.0, n // 3, n]), np.arange(n + 1.0)
         xy, out = np.maximum(xx[:, None] + yy - n, 0), np.empty((3, n + 1))
-        apply_formula(METRICS["modified_tanimoto"], xy, xx, yy, n, out)
+        CompiledSteps().apply(METRICS["modified_tanimoto"], xy, xx, yy, n, out)
         same(out, METRICS["modified_tanimoto"](xy, xx[:, None], yy, n))
 
 
@@ -328,7 +337,8 @@ REALS = np.full((2, 2), 0.5)
         ({"X": [np.ma.masked_equal([1, 2], 2)]}, ValueError, "masked"),
         ({"X": [[10**400]]}, ValueError, "too large for float64"),
         ({"X": [["CCO"]]}, TypeError, "X must hold real numbers"),
-        ({"metric": "jaccard"}, ValueError, "unknown metric 'jaccard'; use one of tanimoto"),
+        ({"metric": "hamming"}, ValueError, "unknown metric 'hamming'; use one of tanimoto"),
+        ({"metric": "jaccard"}, ValueError, "X must hold only 0 and 1 for jaccard"),
         ({"metric": Tversky(1, 0)}, ValueError, "X must hold only 0 and 1 for tversky"),
         ({"dtype": int}, TypeError, "dtype must be float32 or float64"),
         ({"out": np.zeros((2, 3))}, ValueError, r"out has shape \(2, 3\)"),

@@ -1,42 +1,68 @@
 """A metric's formula inside Numba kernels, compiled from its traced expression."""
 
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numpy.lib.stride_tricks import as_strided
 
 from ...metrics import Metric
-from ...runtime.jit import Constant, Kernel, constant
-from ...runtime.tracing import fold
+from ...runtime.jit import Constant, constant, helper
+from ...symbolic.tracing import fold
+from ..base import FLOAT64
 from .simd import Typed, has_feature
 
 
-class Formula(NamedTuple):
+class KernelFormula(NamedTuple):
     """A metric as a kernel argument. The dtype of `constants`, `(n, *parameters)`, is the arithmetic's."""
 
-    expression: Constant
+    score: Constant
+    ceiling: Constant
     constants: tuple[np.floating, ...]
 
 
-def formula_for(metric: Metric, n: int, precision: type[np.floating] = np.float64) -> Formula:
-    return Formula(constant(metric.expression), tuple(map(precision, (n, *metric.parameters))))
+@lru_cache
+def formula_for(metric: Metric, n: int, precision: np.dtype = FLOAT64) -> KernelFormula:
+    score, ceiling = (constant((steps, metric.bounded)) for steps in (metric.expression, metric.ceiling))
+    return KernelFormula(score, ceiling, tuple(map(precision.type, (n, *metric.parameters))))
+
+
+@helper
+def score(formula: KernelFormula, xy: float, xx: float, yy: float) -> float:
+    return _evaluate(formula.score, (xy, xx, yy), formula.constants)
+
+
+@helper
+def ceiling(formula: KernelFormula, count: int, xx: int, fewest: int, most: int) -> float:
+    """See `Metric.ceiling`."""
+    return _evaluate(formula.ceiling, (count, xx, fewest, most), formula.constants)
 
 
 @intrinsic
-def score(_: Any, formula: Any, xy: Any, xx: Any, yy: Any) -> Typed:
-    """The formula's value, in strict IEEE arithmetic."""
-    expression, real = formula[0].value, formula[1].dtype
+def _evaluate(_: Any, steps: Any, variables: Any, constants: Any) -> Typed:
+    """The expression's value, in strict IEEE arithmetic."""
+    (expression, bounded), real = steps.value, constants.dtype
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.get_value_type(real)
-        values = [
-            context.cast(builder, value, given, real) for value, given in zip(args[1:], (xy, xx, yy), strict=True)
-        ]
-        values += cgutils.unpack_tuple(builder, builder.extract_value(args[0], 1))
-        fixed = [values[3]]  # n, and its multiples
+        given = zip(cgutils.unpack_tuple(builder, args[1]), variables, strict=True)
+        values = [context.cast(builder, value, source, real) for value, source in given]
+        values += cgutils.unpack_tuple(builder, args[2])
+        fixed = [values[len(variables)]]  # n, and its multiples
+
+        def call(name: str, *operands: Any) -> Any:
+            function = ir.FunctionType(kind, [kind] * len(operands))
+            return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", [kind], function), operands)
+
+        def compare(sign: str, a: Any, b: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(sign, a, b), kind(1), kind(0))
+
+        def extreme(sign: str, a: Any, b: Any) -> Any:
+            """As in NumPy, NaN if either is."""
+            chosen = builder.select(builder.fcmp_ordered(sign, a, b), a, b)
+            return chosen if bounded else builder.select(builder.fcmp_unordered("uno", a, a), a, chosen)
 
         def is_fixed(value: Any) -> bool:
             return isinstance(value, ir.Constant) or any(value is other for other in fixed)
@@ -47,40 +73,29 @@ def score(_: Any, formula: Any, xy: Any, xx: Any, yy: Any) -> Typed:
             return product
 
         def divide(a: Any, b: Any) -> Any:
-            if not (is_fixed(b) and has_feature(context, "fma")):
+            if not (bounded and is_fixed(b) and has_feature(context, "fma")):
                 return builder.fdiv(a, b)
             # The reciprocal leaves the loop, and two fused steps give the quotient exactly as a division rounds it
             # (Brisebarre, Muller and Raina 2004).
-            fma = builder.module.declare_intrinsic("llvm.fma", [kind], ir.FunctionType(kind, [kind] * 3))
             reciprocal = builder.fdiv(kind(1), b)
             guess = builder.fmul(a, reciprocal)
-            return builder.call(fma, [builder.call(fma, [builder.fneg(guess), b, a]), reciprocal, guess])
+            return call("fma", call("fma", builder.fneg(guess), b, a), reciprocal, guess)
 
-        rules = {
+        rules: dict[str, Any] = {
             "argument": values.__getitem__,
             "number": kind,
-            "+": builder.fadd,
-            "-": builder.fsub,
-            "*": multiply,
-            "/": divide,
-            "==": lambda a, b: builder.select(builder.fcmp_ordered("==", a, b), kind(1), kind(0)),
-            "sqrt": lambda a: builder.call(builder.module.declare_intrinsic("llvm.sqrt", [kind]), [a]),
+            "add": builder.fadd,
+            "subtract": builder.fsub,
+            "multiply": multiply,
+            "divide": divide,
+            "sqrt": partial(call, "sqrt"),
+            "absolute": partial(call, "fabs"),
+            "minimum": partial(extreme, "<"),
+            "maximum": partial(extreme, ">"),
+            "equal": partial(compare, "=="),
+            "less": partial(compare, "<"),
+            "where": lambda test, a, b: builder.select(builder.fcmp_unordered("!=", test, kind(0)), a, b),
         }
         return fold(expression, rules)
 
-    return real(formula, xy, xx, yy), build
-
-
-@Kernel
-def _apply(formula: Formula, xy: Any, xx: Any, yy: Any, low: float, high: float, out: Any, stride: int) -> None:
-    for row in range(len(xx)):
-        norm, dots, scores = xx[row], xy[row], out[row * stride :]
-        for column in range(len(yy)):
-            scores[column] = min(max(score(formula, dots[column], norm, yy[column]), low), high)
-
-
-def apply_formula(metric: Metric, xy: np.ndarray, xx: np.ndarray, yy: np.ndarray, n: int, out: np.ndarray) -> None:
-    """The `gemm` engine's formula step, fused into one pass."""
-    real, stride = xx.dtype.type, out.strides[0] // out.itemsize
-    flat = as_strided(out, [(len(xx) - 1) * stride + len(yy)], [out.itemsize])
-    _apply(formula_for(metric, n, real), xy, xx, yy, *map(real, metric.bounds), flat, stride)
+    return real(steps, variables, constants), build

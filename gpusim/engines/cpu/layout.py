@@ -30,7 +30,7 @@ LISTED_AT_ONCE = 4
 NOT_IN_LIBRARY = -(1 << 62)
 
 
-class Library(NamedTuple):
+class Planes(NamedTuple):
     planes: np.ndarray  # uint64, (blocks, words in a block)
     rows: np.ndarray  # the row of the input at each position
     counts: np.ndarray  # int32 set bits at each position, padded to whole blocks
@@ -96,7 +96,7 @@ def _transpose(words: Any, rows: Any, planes: Any, sources: Any) -> None:
             target[word] = 0
 
 
-def library_of(fingerprints: Fingerprints, rows: np.ndarray) -> Library:
+def planes_of(fingerprints: Fingerprints, rows: np.ndarray) -> Planes:
     """The given rows as planes."""
     n_blocks, block_words = -(-len(rows) // LANES), fingerprints.words.shape[1] * LANES + PLANE_WORDS
     planes = aligned_empty(n_blocks * block_words, np.uint64).reshape(n_blocks, block_words)
@@ -108,7 +108,7 @@ def library_of(fingerprints: Fingerprints, rows: np.ndarray) -> Library:
     run_tasks(fill, spans(n_blocks, TASK_WORDS // block_words))
     counts = np.full(n_blocks * LANES, counts_of(fingerprints)[rows[-1]], np.int32)
     counts[: len(rows)] = counts_of(fingerprints)[rows]
-    return Library(planes, rows, counts)
+    return Planes(planes, rows, counts)
 
 
 def by_count(fingerprints: Fingerprints) -> np.ndarray:
@@ -116,9 +116,9 @@ def by_count(fingerprints: Fingerprints) -> np.ndarray:
     return counts_of(fingerprints).astype(np.uint16).argsort(kind="stable")
 
 
-def searchable(fingerprints: Fingerprints) -> tuple[Library, BitOrder]:
+def searchable(fingerprints: Fingerprints) -> tuple[Planes, BitOrder]:
     """A library whose blocks have narrow ranges of counts, and the bit order that rules rows out soonest."""
-    library = library_of(fingerprints, by_count(fingerprints))
+    library = planes_of(fingerprints, by_count(fingerprints))
     sample = library.planes[:: -(-len(library.planes) // FREQUENCY_SAMPLE_BLOCKS), :-PLANE_WORDS]
     frequency = np.bitwise_count(sample).sum(axis=0, dtype=np.int32).reshape(-1, PLANE_WORDS).sum(axis=1)
     rarest_first = np.argsort(frequency, kind="stable")
@@ -175,7 +175,8 @@ def _list_lengths(counts: Any, n_words: int) -> tuple[int, float]:
 
 def list_lengths(fingerprints: Fingerprints) -> tuple[int, float]:
     """The longest and the mean number of planes in the rows' lists."""
-    return _list_lengths(counts_of(fingerprints), fingerprints.words.shape[1])
+    n_words = -(-fingerprints.n_bits // WORD_BITS)
+    return fingerprints.prepared("list lengths", lambda rows: _list_lengths(counts_of(rows), n_words))
 
 
 @cache

@@ -10,18 +10,18 @@ from numba.extending import overload
 
 from ...runtime.heaps import is_worse, sift_down
 from ...runtime.jit import HELPER_OPTIONS, helper
-from .formula import Formula, score
-from .layout import Library, Queries
+from .formula import KernelFormula, ceiling, score
+from .layout import Planes, Queries
 from .simd import LANES, LINE_BYTES, lowest_bit, prefetch, reaching, without_lowest_bit
 
 UNREACHABLE = -1
-# Pruning gives way by more than rounding could bend a formula from rising with the count.
-SLACK = 1e-12
 
 
 class Matrix(NamedTuple):
     out: np.ndarray  # flat
     offsets: np.ndarray  # where each query's score for position 0 belongs
+    left: int  # the positions to write
+    right: int
 
 
 class OverThreshold(NamedTuple):
@@ -33,7 +33,7 @@ class OverThreshold(NamedTuple):
     scores: np.ndarray
 
 
-class Best(NamedTuple):
+class Heaps(NamedTuple):
     floors: np.ndarray
     needs: np.ndarray
     rows: np.ndarray  # (queries, k): heaps with the worst hit first
@@ -44,27 +44,31 @@ class Nearest(NamedTuple):
     scores: np.ndarray  # each position's best score with any query so far
 
 
-@helper
-def _may_reach(formula: Formula, count: int, xx: int, fewest: int, floor: float) -> bool:
-    return score(formula, count, xx, max(count, fewest)) >= floor - SLACK
+Sink = Matrix | OverThreshold | Heaps | Nearest
 
 
 @helper
-def _least_count(sink: Any, formula: Formula, library: Library, start: int, queries: Queries, query: int) -> int:
+def _may_reach(formula: KernelFormula, count: int, xx: int, yy: tuple[int, int], floor: float) -> bool:
+    return not ceiling(formula, count, xx, yy[0], yy[1]) < floor  # NaN rules nothing out
+
+
+@helper
+def _least_count(sink: Any, formula: KernelFormula, library: Planes, start: int, queries: Queries, query: int) -> int:
     """The fewest common bits with which a row of the block could reach the query's floor."""
-    xx, floor, fewest = queries.counts[query], sink.floors[query], library.counts[start]
-    most = min(xx, library.counts[start + LANES - 1])
+    xx, floor = queries.counts[query], sink.floors[query]
+    yy = library.counts[start], library.counts[start + LANES - 1]
+    most = min(xx, yy[1])
     need = min(sink.needs[query], most + 1)
     low, high = need, need
-    if need > 0 and _may_reach(formula, need - 1, xx, fewest, floor):
+    if need > 0 and _may_reach(formula, need - 1, xx, yy, floor):
         low, high = 0, need - 1
-    elif need <= most and not _may_reach(formula, need, xx, fewest, floor):
+    elif need <= most and not _may_reach(formula, need, xx, yy, floor):
         low, high = need + 1, most + 1
     # The answer is usually next to the guess, so gallop from there.
     reach = 0
     while low < high:
         middle = min(low + reach, (low + high) // 2) if low > need else max(high - 1 - reach, (low + high) // 2)
-        if _may_reach(formula, middle, xx, fewest, floor):
+        if _may_reach(formula, middle, xx, yy, floor):
             high = middle
         else:
             low = middle + 1
@@ -75,8 +79,8 @@ def _least_count(sink: Any, formula: Formula, library: Library, start: int, quer
 
 def _write_scores(
     sink: Any,
-    formula: Formula,
-    library: Library,
+    formula: KernelFormula,
+    library: Planes,
     start: int,
     first: int,
     stop: int,
@@ -86,6 +90,7 @@ def _write_scores(
     common: Any,
 ) -> None:
     offset, xx = sink.offsets[query], queries.counts[query]
+    first, stop = max(first, sink.left), min(stop, sink.right)
     out, xy, yy = sink.out[offset + first : offset + stop], common[first - start :], library.counts[first:]
     coming = sink.offsets[min(query + 1, len(sink.offsets) - 1)]
     for position in range(first, stop, LINE_BYTES // sink.out.itemsize):
@@ -96,8 +101,8 @@ def _write_scores(
 
 def _raise_nearest(
     sink: Any,
-    formula: Formula,
-    library: Library,
+    formula: KernelFormula,
+    library: Planes,
     start: int,
     first: int,
     stop: int,
@@ -113,8 +118,8 @@ def _raise_nearest(
 
 def _offer_hits(
     sink: Any,
-    formula: Formula,
-    library: Library,
+    formula: KernelFormula,
+    library: Planes,
     start: int,
     first: int,
     stop: int,
@@ -143,7 +148,7 @@ def _append(sink: OverThreshold, query: int, row: int, value: float) -> None:
     sink.size[0] = at + 1
 
 
-def _keep_if_better(sink: Best, query: int, row: int, value: float) -> None:
+def _keep_if_better(sink: Heaps, query: int, row: int, value: float) -> None:
     rows, scores = sink.rows[query], sink.scores[query]
     if is_worse(scores[0], rows[0], value, row):
         sift_down(rows, scores, 0, len(rows), row, value)
@@ -163,13 +168,13 @@ def _step(implementations: dict[type, Any], otherwise: Any = None) -> Any:
     return step
 
 
-def _any_count(sink: Any, formula: Formula, library: Library, start: int, queries: Queries, query: int) -> int:
+def _any_count(sink: Any, formula: KernelFormula, library: Planes, start: int, queries: Queries, query: int) -> int:
     return 0
 
 
-accept = _step({OverThreshold: _append, Best: _keep_if_better})
-reduce = _step({Matrix: _write_scores, Nearest: _raise_nearest, OverThreshold: _offer_hits, Best: _offer_hits})
-least_count = _step({OverThreshold: _least_count, Best: _least_count}, otherwise=_any_count)
+accept = _step({OverThreshold: _append, Heaps: _keep_if_better})
+reduce = _step({Matrix: _write_scores, Nearest: _raise_nearest, OverThreshold: _offer_hits, Heaps: _offer_hits})
+least_count = _step({OverThreshold: _least_count, Heaps: _least_count}, otherwise=_any_count)
 has_room = _step(
     {OverThreshold: lambda sink, n_hits: sink.size[0] + n_hits <= len(sink.rows)}, otherwise=lambda sink, n_hits: True
 )

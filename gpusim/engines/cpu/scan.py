@@ -1,19 +1,43 @@
 """The `cpu` engine's one tile loop: each query against each block of 512 library rows."""
 
-from typing import Any
+import numpy as np
 
-from ...runtime.jit import Constant, Kernel, helper
-from .formula import Formula
-from .layout import Library, Queries, lists_clear_bits
-from .reductions import UNREACHABLE, has_room, least_count, reduce
+from ...runtime.jit import Constant, Kernel, constant, helper
+from ...runtime.threads import get_num_threads
+from .formula import KernelFormula
+from .layout import Planes, Queries, counter_depth, lists_clear_bits
+from .reductions import UNREACHABLE, Sink, has_room, least_count, reduce
 from .simd import LANES, PLANE_WORDS, add_planes, any_lane, planes_per_add, prefetch, store_counts, zero_counter
 
 FETCHED_PLANES = 64
+# Work is counted in planes added, about a nanosecond each.
+THREAD_WORK = 300_000  # repays waking a thread
+REDUCE_WORK = 64  # for each query and block, besides its planes
+MIN_TASK_QUERIES, MAX_TASK_OFFSETS = 128, 1 << 19
+
+
+def block_work(longest: int) -> int:
+    return longest // 2 + REDUCE_WORK
+
+
+def threads_worth(n_queries: int, n_blocks: int, longest: int) -> int:
+    worth = n_queries * (n_blocks + 4) * block_work(longest) // THREAD_WORK
+    return 1 if worth < 2 else min(worth, get_num_threads())
+
+
+def share_out(n_queries: int, n_blocks: int, longest: int, most: int, split_library: bool = True) -> tuple[int, int]:
+    """The queries in a task, at `most`; and into how many lanes to split the library, if the queries are few."""
+    most = max(1, min(most, MAX_TASK_OFFSETS // (longest + 1)))
+    threads, n_tasks = threads_worth(n_queries, n_blocks, longest), -(-n_queries // most)
+    # Long tasks use each block many times while it is in cache, so the library is split before they shrink.
+    if split_library and n_queries < MIN_TASK_QUERIES * threads <= MIN_TASK_QUERIES * n_blocks:
+        return -(-n_queries // n_tasks), threads
+    return -(-n_queries // (-(-n_tasks // threads) * threads)), 1
 
 
 @helper
 def _count_common(
-    depth: Constant, library: Library, block: int, queries: Queries, query: int, need: int, common: Any
+    depth: Constant, library: Planes, block: int, queries: Queries, query: int, need: int, common: np.ndarray
 ) -> bool:
     """Set `common` to the bits that the query shares with each row; or give up, once none can share `need`."""
     block_words, start, xx = library.planes.shape[1], block * LANES, queries.counts[query]
@@ -38,15 +62,15 @@ def _count_common(
 
 
 @Kernel
-def scan(
-    formula: Formula,
+def _scan(
+    formula: KernelFormula,
     depth: Constant,
-    library: Library,
-    blocks: Any,
+    library: Planes,
+    blocks: np.ndarray,
     queries: Queries,
     height: int,
-    sink: Any,
-    common: Any,
+    sink: Sink,
+    common: np.ndarray,
 ) -> int:
     """Reduce the queries, `height` at a time, against `blocks`. Returns how many blocks `sink` had room for."""
     n_queries, block_words = len(queries.counts), library.planes.shape[1]
@@ -80,3 +104,10 @@ def scan(
                 if _count_common(depth, library, block, queries, query, need, common):
                     reduce(sink, formula, library, start, first, stop, queries, query, need, common)
     return len(blocks)
+
+
+def scan_blocks(
+    formula: KernelFormula, library: Planes, blocks: np.ndarray, queries: Queries, longest: int, height: int, sink: Sink
+) -> int:
+    depth = constant(counter_depth(longest))
+    return _scan(formula, depth, library, blocks, queries, height, sink, np.empty(LANES, np.uint16))

@@ -1,7 +1,7 @@
 """The `cpu` engine's searches."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -9,36 +9,55 @@ from ...fingerprints import Fingerprints
 from ...runtime.heaps import rank
 from ...runtime.jit import Kernel
 from ...runtime.threads import run_tasks, spans
-from ..base import Emit, Hits, Job, merge_top_k
+from ..base import Job
+from ..hits import Emit, Hits, merge_top_k
 from . import layout
 from .formula import formula_for
 from .layout import NOT_IN_LIBRARY, Queries
-from .plan import MAX_TASK_QUERIES, Plan, Task
-from .reductions import Best, Nearest, OverThreshold
+from .reductions import Heaps, Nearest, OverThreshold, Sink
+from .scan import block_work, scan_blocks, share_out, threads_worth
 from .simd import LANES
 
-MAX_TASK_HITS = 1 << 18
+MAX_TASK_QUERIES, MAX_TASK_HITS = 1024, 1 << 18
 MAX_MERGED_HITS = 1 << 11  # threads that share the library each keep k hits for every query
+STEP_WORK = 20_000_000  # planes added between two looks at Ctrl-C
 
 
-class _Search(Plan):
+class Task(NamedTuple):
+    queries: slice
+    lane: int  # which of `n_lanes` shares of the library's blocks this task takes
+    n_lanes: int
+
+
+class _Search:
     """Queries go in order of their counts, so that a task's queries favour the same blocks."""
 
     def __init__(self, job: Job) -> None:
-        library, self.order = cast(Fingerprints, job.y).prepared("planes", layout.searchable)
-        super().__init__(job, formula_for(job.metric, job.x.shape[1]), library)
-        self.rows = library.rows if job.is_self else layout.by_count(self.x)
+        self.job = job = job.on_host()
+        self.x, self.formula = cast(Fingerprints, job.x), formula_for(job.metric, job.x.shape[1])
+        self.library, self.order = cast(Fingerprints, job.y).prepared("planes", layout.searchable)
+        self.n_blocks, self.longest = len(self.library.planes), layout.list_lengths(self.x)[0]
+        self.rows = self.library.rows if job.is_self else layout.by_count(self.x)
+
+    def tasks(self, most: int = MAX_TASK_QUERIES, split_library: bool = True) -> list[Task]:
+        height, n_lanes = share_out(len(self.x), self.n_blocks, self.longest, most, split_library)
+        return [Task(chunk, lane, n_lanes) for chunk in spans(len(self.x), height) for lane in range(n_lanes)]
 
     def queries(self, task: Task, triangle: bool = False) -> Queries:
         position = task.queries.start if self.job.is_self else NOT_IN_LIBRARY
         return layout.queries_of(self.x, self.rows[task.queries], self.longest, self.order, position, triangle)
 
-    def search(self, task: Task, queries: Queries, blocks: np.ndarray, sink: Any) -> Iterator[float]:
-        height = len(queries.counts)
+    def search(self, task: Task, queries: Queries, blocks: np.ndarray, sink: Sink) -> Iterator[float]:
+        """Scan the task's share of the blocks in short steps, yielding each step's share of the job."""
+        blocks, height = np.ascontiguousarray(blocks[task.lane :: task.n_lanes]), len(queries.counts)
         share = height / len(self.x) / task.n_lanes
         if queries.triangle:
             share *= 2 - (task.queries.start + task.queries.stop) / len(self.x)
-        return self.run(queries, np.ascontiguousarray(blocks[task.lane :: task.n_lanes]), sink, height, share)
+        step, done = max(1, STEP_WORK // (height * block_work(self.longest))), 0
+        while done < len(blocks):
+            n = scan_blocks(self.formula, self.library, blocks[done : done + step], queries, self.longest, height, sink)
+            done += n
+            yield share * n / len(blocks)
 
 
 def top_k(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -50,8 +69,8 @@ def top_k(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
     def work(task: Task) -> Iterator[float]:
         queries, rows = plan.queries(task), plan.rows[task.queries]
         n = len(rows)
-        best = Best(np.empty(n), np.empty(n, np.int64), np.empty((n, k), np.int64), np.empty((n, k)))
-        blocks = np.empty(len(plan.library.planes), np.int64)
+        best = Heaps(np.empty(n), np.empty(n, np.int64), np.empty((n, k), np.int64), np.empty((n, k)))
+        blocks = np.empty(plan.n_blocks, np.int64)
         _begin_top_k(best, job.floors, rows, plan.library.counts, queries.counts[n // 2], blocks)
         yield from plan.search(task, queries, blocks, best)
         _finish_top_k(best, rows, indices[task.lane], scores[task.lane])
@@ -61,7 +80,7 @@ def top_k(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @Kernel
-def _begin_top_k(best: Best, floors: Any, rows: Any, counts: Any, typical_count: int, blocks: Any) -> None:
+def _begin_top_k(best: Heaps, floors: Any, rows: Any, counts: Any, typical_count: int, blocks: Any) -> None:
     """Empty the heaps, and order the blocks outwards from the rows with as many bits as the queries.
 
     Those tend to score best, and an early high floor prunes most.
@@ -83,7 +102,7 @@ def _begin_top_k(best: Best, floors: Any, rows: Any, counts: Any, typical_count:
 
 
 @Kernel
-def _finish_top_k(best: Best, rows: Any, indices: Any, scores: Any) -> None:
+def _finish_top_k(best: Heaps, rows: Any, indices: Any, scores: Any) -> None:
     for query in range(len(rows)):
         rank(best.rows[query], best.scores[query])
         for at in range(indices.shape[1]):
@@ -99,7 +118,7 @@ def threshold(job: Job, threshold: float, emit: Emit) -> None:
         size = np.zeros(1, np.int64)
         found = np.empty(room, np.int32), np.empty(room, np.int64), np.empty(room)
         sink = OverThreshold(np.full(len(rows), threshold), np.zeros(len(rows), np.int64), size, *found)
-        blocks = np.arange(task.queries.start // LANES if job.mirrored else 0, len(plan.library.planes))
+        blocks = np.arange(task.queries.start // LANES if job.mirrored else 0, plan.n_blocks)
         for share in plan.search(task, queries, blocks, sink):
             if n := size[0]:
                 emit(Hits(rows[sink.queries[:n]], sink.rows[:n].copy(), sink.scores[:n].copy()))
@@ -110,16 +129,15 @@ def threshold(job: Job, threshold: float, emit: Emit) -> None:
 
 
 def nearest(job: Job) -> np.ndarray:
-    """Each library row's best score with any query."""
     plan = _Search(job)
-    by_position, by_row = np.zeros(len(job.y)), np.empty(len(job.y))
+    by_position, by_row = np.full(len(job.y), -np.inf), np.empty(len(job.y))
+    chunks = [task.queries for task in plan.tasks() if not task.lane]
+    n_lanes = min(plan.n_blocks, threads_worth(len(job.x), plan.n_blocks, plan.longest))
 
-    def work(lane: tuple[int, int]) -> Iterator[float]:
-        for chunk in spans(len(job.x), plan.most_queries):
-            task = Task(chunk, *lane)
-            yield from plan.search(task, plan.queries(task), np.arange(len(plan.library.planes)), Nearest(by_position))
+    def work(lane: int) -> Iterator[float]:
+        for task in (Task(chunk, lane, n_lanes) for chunk in chunks):
+            yield from plan.search(task, plan.queries(task), np.arange(plan.n_blocks), Nearest(by_position))
 
-    n_lanes = min(plan.threads(), len(plan.library.planes))
-    run_tasks(work, [(lane, n_lanes) for lane in range(n_lanes)], job.advance)
+    run_tasks(work, range(n_lanes), job.advance)
     by_row[plan.library.rows] = by_position
     return by_row

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+from numpy.lib.stride_tricks import as_strided
 
 LANES = 512
 PLANE_WORDS = 8
@@ -36,6 +37,14 @@ def aligned_empty(size: int, dtype: Any) -> np.ndarray:
     n_bytes = size * np.dtype(dtype).itemsize
     buffer = np.empty(n_bytes + LINE_BYTES, np.uint8)
     return buffer[-buffer.ctypes.data % LINE_BYTES :][:n_bytes].view(dtype)
+
+
+def flat_view(tile: np.ndarray) -> tuple[np.ndarray, int]:
+    """All the memory that a tile of a larger matrix spans, and the step from one row to the next."""
+    if tile.flags.c_contiguous:
+        return tile.reshape(-1), tile.shape[1]
+    stride = tile.strides[0] // tile.itemsize
+    return as_strided(tile, [(len(tile) - 1) * stride + tile.shape[1]], [tile.itemsize]), stride
 
 
 def group_size(depth: int) -> int:

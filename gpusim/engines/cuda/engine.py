@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ... import backend
 from ...backend import Array
 from ...fingerprints import Fingerprints
-from ...rows import storage
 from ...runtime.progress import silent
-from ..base import Emit, Engine, Hits, Job
+from ..base import Job
+from ..engine import Engine
 from ..gemm import Gemm
+from ..hits import Best, Emit, Hits
+from ..tiles import Tiles
 from .launch import same
-from .matrix import fill_matrix, matrix_kernel
 from .reals import Reals
-from .source import MAX_BITS
 from .threshold import emit_hits, threshold_kernel
+from .tiles import PanelTiles, matrix_kernel
 from .top_k import find_top_k, top_k_kernel
 
 FALLBACK = Reals()
@@ -35,10 +35,9 @@ def _trials(job: Job) -> tuple[Job, Job]:
 
 def _check_matrix(job: Job, dtype: np.dtype) -> bool:
     trial, reference = _trials(job)
-    found, expected = job.xp.empty((len(trial.x),) * 2, dtype), np.empty((len(trial.x),) * 2, dtype)
-    fill_matrix(trial, found)
-    Gemm().matrix(reference, expected)
-    return same([found], [expected])
+    everything, tiles = slice(0, len(trial.x)), PanelTiles(trial, dtype)
+    tiles.load(everything)
+    return same([tiles.scores(everything, everything)], [Gemm().tiles(reference, dtype).scores(everything, everything)])
 
 
 def _check_top_k(job: Job) -> bool:
@@ -60,24 +59,22 @@ def _check_threshold(job: Job) -> bool:
     return listed(found) == listed(expected)
 
 
-class Cuda:
-    """The `Engine` for packed bits on a GPU."""
+class Cuda(Engine):
+    """Packed bits on a GPU."""
 
-    def matrix(self, job: Job, out: Array) -> None:
-        usable = matrix_kernel(job, out.dtype).passes(job.xp, lambda: _check_matrix(job, out.dtype))
-        (fill_matrix if usable else FALLBACK.matrix)(job, out)
+    def tiles(self, job: Job, dtype: np.dtype) -> Tiles:
+        usable = matrix_kernel(job, dtype).passes(job.xp, lambda: _check_matrix(job, dtype))
+        return (PanelTiles if usable else FALLBACK.tiles)(job, dtype)
 
-    def top_k(self, job: Job, k: int) -> tuple[Array, Array]:
+    def nearest(self, job: Job) -> Array:
+        if not job.metric.symmetric:
+            return super().nearest(job)
+        return self.top_k(replace(job, x=job.y, y=job.x), 1)[1][:, 0]
+
+    def top_k(self, job: Job, k: int) -> Best:
         usable = top_k_kernel(job).passes(job.xp, lambda: _check_top_k(job))
         return (find_top_k if usable else FALLBACK.top_k)(job, k)
 
     def threshold(self, job: Job, threshold: float, emit: Emit) -> None:
         usable = threshold_kernel(job).passes(job.xp, lambda: _check_threshold(job))
         (emit_hits if usable else FALLBACK.threshold)(job, threshold, emit)
-
-
-def engine_for(job: Job) -> Engine:
-    """The fastest engine for a job on CuPy."""
-    if backend.is_sparse(storage(job.x)) or backend.is_sparse(storage(job.y)):
-        return Gemm()  # sparse products run on the host
-    return Cuda() if job.on_bits and 0 < job.x.shape[1] <= MAX_BITS else FALLBACK

@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import backend
 from ...backend import Array
-from .launch import Kernel, multiprocessors, same
+from .launch import CudaKernel, multiprocessors, same
 
 THREADS = 512  # as in kernels/labels.cuh
 BLOCKS_PER_MULTIPROCESSOR = 3
@@ -29,7 +29,7 @@ def _applies(a: Any, b: Any) -> bool:
     return suits(a) and suits(b) and len(a) == len(b) > 0
 
 
-def _launch(kernel: Kernel, a: Array, b: Array, **arguments: Any) -> None:
+def _launch(kernel: CudaKernel, a: Array, b: Array, **arguments: Any) -> None:
     xp = backend.namespace(a)
     blocks = min(-(-len(a) // MIN_BLOCK_ITEMS), BLOCKS_PER_MULTIPROCESSOR * multiprocessors(xp))
     a, b = xp.ascontiguousarray(a), xp.ascontiguousarray(b)
@@ -46,7 +46,7 @@ def label_ranges(a: Array, b: Array) -> tuple[int, int, int, int] | None:
     """`(a.min(), a.max(), b.min(), b.max())` of two label vectors."""
     if not _applies(a, b):
         return None
-    xp, kernel = backend.namespace(a), Kernel.of("label_ranges", A=a.dtype, B=b.dtype)
+    xp, kernel = backend.namespace(a), CudaKernel.of("label_ranges", A=a.dtype, B=b.dtype)
 
     def ranges(a: Array, b: Array) -> tuple[int, int, int, int]:
         least = xp.full(4, INT64.max, np.int64)
@@ -66,7 +66,7 @@ def count_pairs(a: Array, b: Array, a_min: int, b_min: int, shape: tuple[int, in
     in_int64 = all(INT64.min <= low <= INT64.max - size + 1 for low, size in zip((a_min, b_min), shape, strict=True))
     if not (in_int64 and 0 < math.prod(shape) <= MAX_CELLS):
         return None
-    xp, kernel = backend.namespace(a), Kernel.of("count_pairs", A=a.dtype, B=b.dtype)
+    xp, kernel = backend.namespace(a), CudaKernel.of("count_pairs", A=a.dtype, B=b.dtype)
 
     def count(a: Array, b: Array, a_min: int, b_min: int, shape: tuple[int, int]) -> Array | None:
         table, strayed = xp.zeros(shape, np.uint64), xp.zeros(1, np.int32)

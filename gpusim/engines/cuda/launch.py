@@ -15,11 +15,11 @@ from . import source
 
 PLAIN_THREADS = 256
 
-_verdicts: dict[tuple[Namespace, int, "Kernel"], bool] = {}
+_verdicts: dict[tuple[Namespace, int, "CudaKernel"], bool] = {}
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CudaKernel:
     """One variant of the kernel in kernels/`name`.cu. It compiles when first launched."""
 
     name: str
@@ -27,7 +27,7 @@ class Kernel:
 
     @classmethod
     @lru_cache
-    def of(cls, name: str, metric: Metric | None = None, on_bits: bool = True, **types: Any) -> "Kernel":
+    def of(cls, name: str, metric: Metric | None = None, on_bits: bool = True, **types: Any) -> "CudaKernel":
         return cls(name, source.prelude(types, metric, on_bits))
 
     @property
@@ -70,7 +70,7 @@ class Kernel:
 
 
 @cache
-def _load(xp: Namespace, kernel: Kernel) -> tuple[Any, list[source.Parameter]]:
+def _load(xp: Namespace, kernel: CudaKernel) -> tuple[Any, list[source.Parameter]]:
     return xp.RawKernel(kernel.text, kernel.name, source.OPTIONS), source.parameters(kernel.name, kernel.text)
 
 
@@ -96,11 +96,6 @@ def formula_arguments(metric: Metric, n_features: int) -> dict[str, float]:
 
 def multiprocessors(xp: Namespace) -> int:
     return xp.cuda.Device().attributes["MultiProcessorCount"]
-
-
-def wait(xp: Namespace) -> None:
-    """Block until the current stream's work is done."""
-    xp.cuda.get_current_stream().synchronize()
 
 
 def same(found: Any, expected: Any) -> bool:

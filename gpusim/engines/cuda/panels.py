@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from ... import backend
 from ...backend import Array, Namespace
 from ...fingerprints import Fingerprints, bits
+from ...rows import Rows
 from ...runtime.threads import spans
-from ..base import Job
-from .launch import Kernel, formula_arguments, multiprocessors, wait
+from ..base import Job, packed_span, shifted, wait
+from .launch import CudaKernel, formula_arguments, multiprocessors
 from .transfers import uploads
 
 # These restate kernels/tile.cuh.
@@ -22,7 +24,7 @@ PIECE_BYTES = 256 << 20
 # Ctrl-C is prompt. The A100 and H100 are fast at both the 1-bit product and float64; Turing has neither.
 LAUNCH_PAIRS, OTHER_LAUNCH_PAIRS = {"75": 1 << 25, "80": 1 << 30, "90": 1 << 30}, 1 << 27
 
-ARRANGE = Kernel("arrange")
+ARRANGE = CudaKernel("arrange")
 
 
 @dataclass(frozen=True)
@@ -52,19 +54,15 @@ def n_blocks(n_rows: int) -> int:
     return -(-n_rows // BLOCK_SIDE)
 
 
-def length(span: slice) -> int:
-    return span.stop - span.start
-
-
 def block_spans(stop: int, most: int, start: int = 0) -> list[slice]:
     """Spans that begin on a block's edge, of at most `most` rows or else one block."""
     return spans(stop, max(1, most // BLOCK_SIDE) * BLOCK_SIDE, start)
 
 
-def rows_per_launch(xp: Namespace, y: Panels) -> int:
-    """How many rows to compare with all of `y` between two looks at Ctrl-C."""
+def rows_per_launch(xp: Namespace, n_columns: int, depth: int) -> int:
+    """How many rows to compare with so many columns between two looks at Ctrl-C."""
     pairs = LAUNCH_PAIRS.get(xp.cuda.Device().compute_capability, OTHER_LAUNCH_PAIRS) * multiprocessors(xp)
-    return min(pairs * 8 // max(y.depth, 8) // len(y), PIECE_BYTES // (8 * PANEL_WORDS * y.depth))
+    return min(pairs * 8 // max(depth, 8) // n_columns, PIECE_BYTES // (8 * PANEL_WORDS * depth))
 
 
 def tile_arguments(job: Job, x: Panels, y: Panels, rows: slice) -> dict[str, Any]:
@@ -73,12 +71,16 @@ def tile_arguments(job: Job, x: Panels, y: Panels, rows: slice) -> dict[str, Any
     return sides | {"first_row": rows.start, "end_row": rows.stop} | formula_arguments(job.metric, job.x.shape[1])
 
 
-def _depth(words: Array) -> int:
-    return -(-words.shape[1] // PANEL_WORDS)
+def _depth(n_words: int) -> int:
+    return -(-n_words // PANEL_WORDS)
+
+
+def _row_bytes(rows: Rows) -> int:
+    return 8 * PANEL_WORDS * _depth(bits.n_words(rows.shape[1]))
 
 
 def _arrange(words: Array, counts: Array, start: int, by_count: bool) -> Panels:
-    xp, (n_rows, n_words), depth = backend.namespace(words), words.shape, _depth(words)
+    xp, (n_rows, n_words), depth = backend.namespace(words), words.shape, _depth(words.shape[1])
     order = xp.argsort(counts) if by_count else xp.arange(n_rows)
     panels = xp.empty((n_blocks(n_rows), BLOCK_SIDE * depth * PANEL_WORDS), np.uint64)
     ARRANGE.launch_each(
@@ -95,46 +97,51 @@ def _arrange(words: Array, counts: Array, start: int, by_count: bool) -> Panels:
     return Panels(panels, counts[order], order.astype(np.int32), start, depth)
 
 
-class _Side:
+def _whole_if_room(rows: Fingerprints, by_count: bool) -> Panels | None:
+    xp = backend.namespace(rows.words)
+    if len(rows) > MAX_ROWS or not backend.fits(xp, len(rows) * _row_bytes(rows)):
+        return None
+    panels = _arrange(rows.words, rows.counts, 0, by_count)
+    wait(xp)  # a later call may be on another stream
+    return panels
+
+
+class Side:
     """One side of a job, cut into pieces. Fingerprints that live on the card keep their panels if they fit."""
 
-    def __init__(self, rows: Any, xp: Namespace, by_count: bool) -> None:
-        self.words, self.xp, self.by_count = rows.words, xp, by_count
-        self.row_bytes = 8 * PANEL_WORDS * _depth(rows.words)
-        resident = backend.on_device(rows.words)
-        self.whole = rows.prepared(("panels", by_count), self._whole_if_room) if resident else None
-        self.cuts = spans(len(rows), len(rows) if self.whole else self._piece_rows())
+    def __init__(self, rows: Rows, xp: Namespace, by_count: bool) -> None:
+        self.rows, self.xp, self.by_count, self.whole = rows, xp, by_count, None
+        if isinstance(rows, Fingerprints) and backend.on_device(rows.anchor):
+            self.whole = rows.prepared(("panels", by_count), partial(_whole_if_room, by_count=by_count))
+        self.piece_rows, self.depth = len(rows), _depth(bits.n_words(rows.shape[1]))
+        if not self.whole:  # the card holds a piece and the next, each as words and as panels
+            n_bytes = _row_bytes(rows)
+            self.piece_rows = backend.n_that_fit(xp, min(len(rows), PIECE_BYTES // n_bytes), 4 * n_bytes)
+        self.cuts = spans(len(rows), self.piece_rows)
 
-    def _piece_rows(self) -> int:
-        """The card holds a piece and the next, each as words and as panels."""
-        return backend.n_that_fit(self.xp, min(len(self.words), PIECE_BYTES // self.row_bytes), 4 * self.row_bytes)
-
-    def _whole_if_room(self, rows: Fingerprints) -> Panels | None:
-        if len(rows) > MAX_ROWS or not backend.fits(self.xp, len(rows) * self.row_bytes):
-            return None
-        panels = _arrange(rows.words, rows.counts, 0, self.by_count)
-        wait(self.xp)  # a later call may be on another stream
-        return panels
+    def _words(self, cut: slice) -> Array:
+        fingerprints, first = packed_span(self.rows, cut)
+        return fingerprints.words[shifted(cut, -first)]
 
     def pieces(self, cuts: list[slice]) -> Iterator[Panels]:
         if self.whole:
             yield from [self.whole] * len(cuts)
         elif cuts:
-            parts = [self.words[cut] for cut in cuts]
-            on_card = parts if backend.on_device(self.words) else uploads(self.xp, parts)
+            parts = [self._words(cut) for cut in cuts]
+            on_card = parts if backend.on_device(parts[0]) else uploads(self.xp, parts)
             for cut, words in zip(cuts, on_card, strict=True):
                 piece = _arrange(words, bits.count(words), cut.start, self.by_count)
-                self.whole = piece if len(self.cuts) == 1 else None
+                self.whole = piece if len(piece) == len(self.rows) else None
                 yield piece
 
 
-def piece_pairs(job: Job, by_count: bool, triangle: bool = False) -> Iterator[tuple[Panels, Panels, float]]:
-    """Each piece of x with each piece of y, and their share of the job.
+def piece_pairs(job: Job, triangle: bool = False) -> Iterator[tuple[Panels, Panels, float]]:
+    """Each piece of x with each piece of y, sorted by count, and their share of the job.
 
     In a self job a piece comes first with itself, as one object. A `triangle` leaves out the earlier pieces.
     """
-    x_side = _Side(job.x, job.xp, by_count)
-    y_side = x_side if job.is_self else _Side(job.y, job.xp, by_count)
+    x_side = Side(job.x, job.xp, True)
+    y_side = x_side if job.is_self else Side(job.y, job.xp, True)
     n_pairs = len(job.x) * len(job.y)
     for at, x in enumerate(x_side.pieces(x_side.cuts)):
         others = y_side.cuts

@@ -3,19 +3,22 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
+from operator import add, mul
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...metrics import Metric
-from ...runtime.tracing import fold
+from ...symbolic.tracing import Expression, fold
+from ..base import MAX_BITS
 
 DIRECTORY = Path(__file__).with_name("kernels")
 # Fused multiply-adds would round differently from NumPy.
 OPTIONS = ("--std=c++17", "--fmad=false")
 FORMULA_ARGUMENTS = ("xy", "xx", "yy", "n", "alpha", "beta")
+CEILING_ARGUMENTS = ("count", "xx", "fewest", "most", *FORMULA_ARGUMENTS[3:])
 
 C_TYPES: dict[str, np.dtype] = {
     "signed char": np.dtype(np.int8),
@@ -31,7 +34,6 @@ C_TYPES: dict[str, np.dtype] = {
 }
 _C_NAMES = {dtype: name for name, dtype in C_TYPES.items()}
 
-MAX_BITS = (1 << 16) - 1  # tile.cuh stages a count in 16 bits
 MAX_DIVIDED_COUNT = 1 << 19  # for `divide_counts` in formula.cuh
 
 
@@ -46,32 +48,54 @@ class _Term(NamedTuple):
     most: float = math.inf  # the largest magnitude, where the value is known to be an integer
 
 
-def _quotient(a: _Term, b: _Term) -> _Term:
-    counts = a.most < MAX_DIVIDED_COUNT and b.most < MAX_DIVIDED_COUNT
-    return _Term(f"divide_counts({a.text}, {b.text})" if counts else f"({a.text} / {b.text})")
+_C_STEPS = {
+    "add": "{} + {}",
+    "subtract": "{} - {}",
+    "multiply": "{} * {}",
+    "divide": "{} / {}",
+    "sqrt": "sqrt({})",
+    "absolute": "fabs({})",
+    "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
+    "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
+    "equal": "{} == {}",
+    "less": "{} < {}",
+    "where": "{} != 0 ? {} : {}",
+}
+_MOST: dict[str, Callable[..., float]] = {"add": add, "subtract": add, "multiply": mul, "equal": lambda *_: 1}
 
 
-def formula(metric: Metric, on_bits: bool) -> str:
-    """The metric's value as a C expression."""
-    most = MAX_BITS if on_bits else math.inf
-    rules: dict[str, Callable[..., _Term]] = {
-        "argument": lambda at: _Term(FORMULA_ARGUMENTS[at], most if at < 4 else math.inf),
-        "number": lambda value: _Term(f"Real({value!r})", abs(value) if value.is_integer() else math.inf),
-        "sqrt": lambda a: _Term(f"sqrt({a.text})"),
-        "==": lambda a, b: _Term(f"Real({a.text} == {b.text})", 1),
-        "+": lambda a, b: _Term(f"({a.text} + {b.text})", a.most + b.most),
-        "-": lambda a, b: _Term(f"({a.text} - {b.text})", a.most + b.most),
-        "*": lambda a, b: _Term(f"({a.text} * {b.text})", a.most * b.most),
-        "/": _quotient,
-    }
-    text = fold(metric.expression, rules).text
-    return text if on_bits and metric.single_division else "clip({}, {}, {})".format(text, *metric.bounds)
+def _number(value: float) -> _Term:
+    bits = np.float64(value).view(np.int64)
+    text = repr(value) if math.isfinite(value) else f"__longlong_as_double({bits}ll)"
+    return _Term(f"Real({text})", abs(value) if value.is_integer() else math.inf)
+
+
+def _printed(expression: Expression, names: tuple[str, ...], most: float) -> str:
+    """A C expression, whose arguments up to n are integers of at `most`."""
+    lines: list[str] = []
+
+    def step(name: str, *terms: _Term) -> _Term:
+        of_counts = name == "divide" and all(term.most < MAX_DIVIDED_COUNT for term in terms)
+        text = ("divide_counts({}, {})" if of_counts else _C_STEPS[name]).format(*(term.text for term in terms))
+        lines.append(f"const Real v{len(lines)} = {text};")
+        return _Term(f"v{len(lines) - 1}", _MOST[name](*(term.most for term in terms)) if name in _MOST else math.inf)
+
+    rules: dict[str, Callable[..., _Term]] = {name: partial(step, name) for name in _C_STEPS}
+    rules |= {"number": _number, "argument": lambda at: _Term(names[at], most if at <= names.index("n") else math.inf)}
+    result = fold(expression, rules).text
+    return f"[&] {{ {' '.join(lines)} return {result}; }}()"
 
 
 def prelude(types: Mapping[str, Any], metric: Metric | None, on_bits: bool) -> str:
     """The definitions that make one variant of a kernel."""
     lines = [f"typedef {_C_NAMES[np.dtype(dtype)]} {alias};" for alias, dtype in types.items()]
-    return "\n".join(lines if metric is None else [*lines, f"#define FORMULA {formula(metric, on_bits)}"])
+    if metric is not None:
+        most = MAX_BITS if on_bits and metric.bounded else math.inf  # `divide_counts` cannot divide by 0
+        score = _printed(metric.expression, FORMULA_ARGUMENTS, most)
+        if metric.bounded and not (on_bits and metric.single_division):
+            score = "clip({}, {}, {})".format(score, *metric.bounds)
+        lines += [f"#define FORMULA {score}", f"#define CEILING {_printed(metric.ceiling, CEILING_ARGUMENTS, most)}"]
+    return "\n".join(lines)
 
 
 @cache

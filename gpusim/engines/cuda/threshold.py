@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ..base import Emit, Hits, Job
-from .launch import Kernel, multiprocessors
+from ..base import Job, length
+from ..hits import Emit, Hits
+from .launch import CudaKernel, multiprocessors
 from .panels import (
     BLOCK_SIDE,
     BLOCK_THREADS,
     Panels,
     block_spans,
-    length,
     n_blocks,
     piece_pairs,
     rows_per_launch,
@@ -24,19 +24,19 @@ BLOCKS_PER_MULTIPROCESSOR = 32
 Region = tuple[slice, slice]
 
 
-def threshold_kernel(job: Job) -> Kernel:
-    return Kernel.of("threshold", job.metric, Real=np.float64)
+def threshold_kernel(job: Job) -> CudaKernel:
+    return CudaKernel.of("threshold", job.metric, Real=np.float64)
 
 
 def emit_hits(job: Job, threshold: float, emit: Emit) -> None:
     """`Engine.threshold`. A region whose hits overflow the batch is searched again in parts."""
     capacity = min(len(job.x) * len(job.y), BATCH_HITS)
     batch = Hits(*(job.xp.empty(capacity, dtype) for dtype in (np.int32, np.int32, np.float64)))
-    for x, y, share in piece_pairs(job, by_count=True, triangle=job.mirrored):
+    for x, y, share in piece_pairs(job, triangle=job.mirrored):
         pairs = ALL_PAIRS if not (job.is_self and x is y) else UPPER_TRIANGLE if job.mirrored else NOT_OWN
         strips = [
             (rows, slice(rows.start if pairs == UPPER_TRIANGLE else 0, len(y)))
-            for rows in block_spans(len(x), rows_per_launch(job.xp, y))
+            for rows in block_spans(len(x), rows_per_launch(job.xp, len(y), y.depth))
         ]
         waiting = _weighted(strips, share)
         while waiting:

@@ -6,16 +6,15 @@ import numpy as np
 
 from ... import backend
 from ...backend import Array, Namespace
-from ...rows import storage
-from ..base import Job, merge_top_k
-from .launch import Kernel, multiprocessors, wait
+from ..base import Job, length, wait
+from ..hits import Best, merge_top_k
+from .launch import CudaKernel, multiprocessors
 from .panels import (
     BLOCK_SIDE,
     BLOCK_THREADS,
     WARPS_ACROSS,
     Panels,
     block_spans,
-    length,
     n_blocks,
     piece_pairs,
     rows_per_launch,
@@ -30,20 +29,18 @@ SPLIT_WORKSPACE_BYTES = 512 << 20  # past this, a row's columns are split no fur
 # Ranking by counting is quadratic in a row's hits. Past either limit, sorting is faster.
 MAX_COUNTED_HITS, MAX_COMPARISONS = 1 << 14, 1 << 34
 
-RANK = Kernel("rank")
-
-Best = tuple[Array, Array]
+RANK = CudaKernel("rank")
 
 
-def top_k_kernel(job: Job) -> Kernel:
-    return Kernel.of("top_k", job.metric, Real=np.float64)
+def top_k_kernel(job: Job) -> CudaKernel:
+    return CudaKernel.of("top_k", job.metric, Real=np.float64)
 
 
 def find_top_k(job: Job, k: int) -> Best:
     """`Engine.top_k`. For host rows the result is gathered on the host, since it need not fit the card."""
-    home = job.xp if any(backend.on_device(storage(rows)) for rows in (job.x, job.y)) else np
+    home = job.xp if any(backend.on_device(rows.anchor) for rows in (job.x, job.y)) else np
     indices, scores = home.empty((len(job.x), k), np.int64), home.empty((len(job.x), k), np.float64)
-    for rows, pairs in groupby(piece_pairs(job, by_count=True), lambda pair: pair[0].rows):
+    for rows, pairs in groupby(piece_pairs(job), lambda pair: pair[0].rows):
         best = None
         for x, y, share in pairs:
             if most := min(k, len(y) - (job.is_self and x is y)):
@@ -62,7 +59,9 @@ def _row_bytes(k: int) -> int:
 def _search_piece(job: Job, x: Panels, y: Panels, k: int, share: float) -> Best:
     xp = job.xp
     indices, scores = xp.empty((len(x), k), np.int64), xp.empty((len(x), k), np.float64)
-    most_rows = backend.n_that_fit(xp, min(rows_per_launch(xp, y), n_blocks(len(x)) * BLOCK_SIDE), _row_bytes(k))
+    most_rows = backend.n_that_fit(
+        xp, min(rows_per_launch(xp, len(y), y.depth), n_blocks(len(x)) * BLOCK_SIDE), _row_bytes(k)
+    )
     for rows in block_spans(len(x), most_rows):
         ids, best = _search_rows(job, x, y, rows, k)
         indices[x.ids[rows]], scores[x.ids[rows]] = ids + y.start, best

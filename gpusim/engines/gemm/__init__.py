@@ -1,44 +1,54 @@
 """The `gemm` engine: tiled matrix products plus norm broadcasting, for any input on NumPy or CuPy.
 
-`operand` reads one side as float tiles, `product` turns two tiles into scores, `tiles` walks them, and `matrix`
-and `search` reduce them.
+`operand` reads one side as float tiles, `precision` settles the arithmetic, and `product` turns two tiles into
+scores, by `steps` that the compiled engines can replace.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ...backend import Array
 from ...rows import Vectors
-from ..base import Emit, Job
-from .matrix import Mirror, fill_matrix, mirror_tile
-from .product import FLOAT32, ApplyFormula, IntegerDots, Product, broadcast_formula
-from .search import emit_hits, find_top_k
+from ..base import FLOAT32, FLOAT64, Job
+from ..engine import Cut, Engine
+from .masked import MaskedProduct
+from .product import Product
+from .steps import Steps
+
+__all__ = ["Gemm", "Product", "check_values"]
+
+SAMPLE_ROWS, SAMPLE_COLUMNS = 32, 2048
+# Scoring one pair alone costs about as much as this many in a tile.
+RESCORING_COST = 300
 
 
-@dataclass(frozen=True)
-class Gemm:
-    """The `Engine` for any input. The compiled engines can replace its steps with faster ones."""
+def _leaves_few_in_doubt(product: Product, cut: Cut) -> bool:
+    n_x, n_y = len(product.job.x), len(product.job.y)
+    if n_x * n_y < SAMPLE_COLUMNS or n_y < 4:
+        return True
+    n_columns = min(n_y, SAMPLE_COLUMNS, max(n_y // 8, 64))
+    scores = product.scores(slice(0, min(n_x, SAMPLE_ROWS)), slice(n_y - n_columns, n_y))
+    doubtful = int(product.xp.count_nonzero(abs(scores - cut(scores)) <= 2 * product.margin)) - len(scores)
+    return doubtful * RESCORING_COST <= scores.size
 
-    apply: ApplyFormula = broadcast_formula
-    mirror: Mirror = mirror_tile
-    integer_dots: IntegerDots | None = None
 
-    def _filter(self, job: Job, dtype: np.dtype) -> Product:
-        return Product(job, dtype, self.apply, self.integer_dots, for_search=True)
+class Gemm(Engine):
+    steps = Steps()
 
-    def matrix(self, job: Job, out: Array) -> None:
-        fill_matrix(job, Product(job, out.dtype, self.apply, self.integer_dots), out, self.mirror)
+    def tiles(self, job: Job, dtype: np.dtype, for_search: bool = False) -> Product:
+        return (MaskedProduct if job.metric.masked else Product)(job, dtype, self.steps, for_search)
 
-    def top_k(self, job: Job, k: int) -> tuple[Array, Array]:
-        return find_top_k(job, self._filter, k)
-
-    def threshold(self, job: Job, threshold: float, emit: Emit) -> None:
-        emit_hits(job, self._filter, threshold, emit)
+    def filter(self, job: Job, cut: Cut) -> Product:
+        product = self.tiles(job, FLOAT32, for_search=True)
+        if (rounded := product.rounded()) and _leaves_few_in_doubt(rounded, cut):
+            return rounded
+        if product.dtype == FLOAT64 or _leaves_few_in_doubt(product, cut):
+            return product
+        return self.tiles(job, FLOAT64, for_search=True)
 
 
 def check_values(job: Job) -> None:
     """Raise now, with the user's row numbers, for values that a product would refuse. A side may be empty."""
     for rows in (job.x,) if job.is_self else (job.x, job.y):
         if isinstance(rows, Vectors) and len(rows) and not rows.all_bits:
-            Product(replace(job, x=rows, y=rows, is_self=True), FLOAT32, broadcast_formula)
+            Gemm().tiles(replace(job, x=rows, y=rows, is_self=True), FLOAT32)

@@ -1,5 +1,6 @@
 """One side of a product: its rows as float tiles, scaled where their squares would leave the float range."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from ...backend import Array, Namespace
 from ...fingerprints import Fingerprints, bits
 from ...rows import Rows, storage
 from ...runtime.threads import run_tasks, spans
+from .steps import row_sums
 
 # Longer sums go in parts that add up in float64, which bounds both float32's error and a tile's size.
 FEATURE_CHUNK = 4096
@@ -18,15 +20,25 @@ SAFE_NORMS = {np.dtype(np.float32): (1e-17, 1e17), np.dtype(np.float64): (1e-140
 TINIEST = np.nextafter(0.0, 1.0)
 
 
-class Operand:
-    """Dense or packed rows. After `measure`, `norms` holds their squared norms, or their sums if `masked`."""
+# norms_of(block, name) gives what the formula takes of each row alone. It may refuse the argument `name`.
+NormsOf = Callable[[Any, str], Array]
 
-    def __init__(self, rows: Rows, xp: Namespace, masked: bool) -> None:
-        self.data, self.xp, self.masked = storage(rows), xp, masked
+
+def squared_norms(block: Any, name: str) -> Array:
+    if backend.is_sparse(block):
+        return row_sums(block.power(2))
+    return np.vecdot(block, block) if type(block) is np.ndarray else (block * block).sum(axis=1)
+
+
+class Operand:
+    """Dense or packed rows. After `measure`, they have `norms`."""
+
+    def __init__(self, rows: Rows, xp: Namespace, norms_of: NormsOf) -> None:
+        self.data, self.xp, self.norms_of = storage(rows), xp, norms_of
         self.packed = rows if isinstance(rows, Fingerprints) else None
         self.name = getattr(rows, "name", "")
         self.n_rows, self.width = rows.shape
-        self.integral = self.data.dtype.kind in "biu"
+        self.integral = self.data.dtype.kind in "biu" or getattr(rows, "all_bits", False)
         self.norms: Array = None
         self.exponents: Array | None = None  # each row is read divided by 2**exponent
 
@@ -47,8 +59,8 @@ class Operand:
     def _scaled(self, values: Array, exponents: Array) -> Array:
         with np.errstate(under="ignore"):
             scaled = self.xp.ldexp(values, -exponents)
-        # Continuous Dice counts the values above 0, however small beside the others.
-        return self.xp.where((scaled == 0) & (values > 0), TINIEST, scaled) if self.masked else scaled
+        # A value keeps its sign, however small beside the others.
+        return self.xp.where((scaled == 0) & (values != 0), self.xp.copysign(TINIEST, values), scaled)
 
     def block(self, rows: Any, features: slice, dtype: np.dtype) -> Any:
         """The chosen rows (a slice or an index array) over one of `features`, as floats."""
@@ -74,17 +86,8 @@ class Operand:
         run_tasks(fill, tasks, threads=None if self.xp is np else 1)
         return values
 
-    def _require_valid_signs(self, values: Array) -> None:
-        if self.masked and values.size and values.min() < 0:
-            raise ValueError(f"{self.name} has negative values; continuous_dice needs values of at least 0")
-
     def _norms(self, rows: Any, dtype: np.dtype) -> Array:
-        total = 0.0
-        for features in self.features:
-            block = self.block(rows, features, dtype)
-            self._require_valid_signs(block)
-            total = total + (block.sum(axis=1) if self.masked else row_dots(block, block)).astype(np.float64)
-        return total
+        return sum(self.norms_of(self.block(rows, part, dtype), self.name).astype(np.float64) for part in self.features)
 
     def measure(self, dtype: np.dtype) -> bool:
         """Take the norms in `dtype`. False if float32 cannot hold these rows' products."""
@@ -109,8 +112,3 @@ class Operand:
         self.exponents = exponents
         self.norms[suspects] = self._per_row(lambda rows: self._norms(rows, dtype), suspects)
         return True
-
-
-def row_dots(a: Any, b: Any) -> Array:
-    """The dot product of each row of `a` with the same row of `b`, whatever its place in the tile."""
-    return np.vecdot(a, b) if type(a) is type(b) is np.ndarray else (a * b).sum(axis=1)

@@ -1,6 +1,5 @@
 """Scores of a tile of pairs: a matrix product, then the formula over broadcast norms."""
 
-import threading
 from collections.abc import Callable
 from copy import copy
 from functools import partial
@@ -10,100 +9,88 @@ import numpy as np
 
 from ... import backend
 from ...backend import Array
-from ...metrics import Metric
-from ...rows import storage
-from ...runtime.threads import checkpoint, spans
-from ..base import Job
-from .operand import FEATURE_CHUNK, Operand, row_dots
+from ...runtime.threads import checkpoint, get_num_threads, spans
+from ..base import FLOAT64, Job
+from ..tiles import Shape, Tiles
+from .operand import FEATURE_CHUNK, Operand, squared_norms
+from .precision import measure
 from .sparse import SparseOperand, sparse_operands
+from .steps import INTEGER_NORM, Steps, clipped
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-
-# apply(metric, xy, xx, yy, n, out) sets out[i, j] = metric(xy[i, j], xx[i], yy[j], n) within metric.bounds,
-# computing in the dtype of xx and yy. `out` may be `xy` on a GPU, or a tile of a larger matrix on the host; the other
-# arrays are C-contiguous.
-ApplyFormula = Callable[[Metric, Array, Array, Array, int, Array], None]
-# integer_dots(a, b, a_steps, b_steps, out) sets out = a @ b.T, with each row first rounded to a whole number of its
-# steps. Rows then have norms of at most `INTEGER_NORM` steps, give or take that rounding.
-IntegerDots = Callable[[Array, Array, Array, Array, Array], None]
-INTEGER_NORM = 32_000
-# With fewer rows on a side, or features, converting them costs more than it saves.
+# The side of a square tile. On the host it shrinks as threads multiply, to bound their memory together.
+HOST_TILE, DEVICE_TILE = 752, 8192
+HOST_WORKSPACE_BYTES = 160e6
+# With fewer rows on a side, or features, converting them to integers costs more than it saves.
 MIN_INTEGER_ROWS, MIN_INTEGER_FEATURES = 24, 32
+# The margin of a user's formula on reals, as a share of its size. It allows for the root of a difference.
+FORMULA_MARGIN = 2.0**-22
 
 
-def _bounded(metric: Metric, xy: Array, xx: Array, yy: Array, n: Any) -> Array:
-    return metric(xy, xx, yy, n).clip(*metric.bounds)
+class Product(Tiles):
+    """The tiles of any two sides. A search's are in the cheapest precision that serves scores of `dtype`."""
 
+    calls_blas = True
+    norms_of = staticmethod(squared_norms)
 
-def broadcast_formula(metric: Metric, xy: Array, xx: Array, yy: Array, n: int, out: Array) -> None:
-    """The `ApplyFormula` that needs only the array module."""
-    # On the host, a few rows at a time keep the temporaries in cache.
-    step = (1 << 15) // len(yy) if isinstance(xy, np.ndarray) else len(xx)
-    for rows in spans(len(xx), step):
-        out[rows] = _bounded(metric, xy[rows].astype(xx.dtype, copy=False), xx[rows, None], yy, n)
-
-
-def _signs(block: Any) -> Any:
-    return (block > 0).astype(block.dtype)
-
-
-class Product:
-    """A job's two sides, measured, with the cheapest precision that serves scores of type `dtype`."""
-
-    def __init__(
-        self,
-        job: Job,
-        dtype: np.dtype,
-        apply: ApplyFormula,
-        integer_dots: IntegerDots | None = None,
-        for_search: bool = False,
-    ) -> None:
-        self.metric, self.is_self, self.apply = job.metric, job.is_self, apply
-        self._scratch = threading.local()
-        self.n_features = max(1, job.x.shape[1])  # rows of no features score as zero rows do
-        sides = [job.x] if job.is_self else [job.x, job.y]
-        if any(backend.is_sparse(storage(rows)) for rows in sides):
-            operands = sparse_operands(sides, self.metric.masked, repeatable=for_search)
-            self.apply = apply if job.xp is np else broadcast_formula
+    def __init__(self, job: Job, dtype: np.dtype, steps: Steps, for_search: bool = False) -> None:
+        given = [job.x] if job.is_self else [job.x, job.y]
+        if job.is_sparse:
+            sides = sparse_operands(given, self.norms_of, repeatable=for_search)
         else:
-            operands = [Operand(rows, job.xp, self.metric.masked) for rows in sides]
-        self.x, self.y, self.xp = operands[0], operands[-1], operands[0].xp
+            sides = [Operand(rows, job.xp, self.norms_of) for rows in given]
+        repeatable = for_search and all(isinstance(side, SparseOperand) for side in sides)
+        self.precision = measure(sides, dtype if job.metric.bounded else FLOAT64, repeatable)
+        super().__init__(job, self.precision.work if for_search else dtype, sides[0].xp)
+        self.x, self.y, self.steps, self.metric = sides[0], sides[-1], steps, job.metric
+        self.n_features = max(1, self.x.width)  # rows of no features score as zero rows do
+        self.norms = [side.norms.astype(self.precision.work) for side in (self.x, self.y)]
+        self.scaled = not self.metric.scale_free and any(side.exponents is not None for side in sides)
+        self.margin = self.precision.error if self.metric.bounded else self._formula_margin()
+        self._units: list[Array] | None = None  # what each row is rounded to multiples of, for `integer_dots`
+        if self._suits_integers() and self.precision.largest <= INTEGER_NORM**2:
+            self._units = [np.ones(len(norms), self.precision.dots) for norms in self.norms]
 
-        integral = self.x.integral and self.y.integral
-        narrow = all(side.packed or side.data.dtype in (np.float16, np.float32) for side in operands)
-        n_sparse = sum(isinstance(side, SparseOperand) for side in (self.x, self.y))
-        repeatable = for_search and n_sparse == 2
-        self.work = FLOAT32 if dtype == FLOAT32 and narrow and not (integral or repeatable) else FLOAT64
-        if not all(side.measure(self.work) for side in operands):
-            self.work = FLOAT64
-            for side in operands:
-                side.measure(FLOAT64)
-        self.norms = [side.norms.astype(self.work) for side in (self.x, self.y)]
-        self.scaled = not self.metric.scale_free and any(side.exponents is not None for side in operands)
+    def _formula_margin(self) -> float:
+        """Nothing is known of a user's formula on reals, so rows cannot be rescaled, nor its error bounded."""
+        if self.scaled:
+            raise ValueError(f"{self.metric!r} needs rows whose norms are 0 or from 1e-70 to 1e70; rescale them")
+        if not self.precision.error:
+            return 0.0
+        xx, yy = (float(norms.max()) for norms in self.norms)
+        sizes = abs(self.metric(np.sqrt(xx * yy) * np.array([-1, 0, 1]), xx, yy, self.n_features))
+        return FORMULA_MARGIN * (float(sizes[sizes < np.inf].max(initial=0)) or 1)
 
-        # By Cauchy-Schwarz no partial sum exceeds the largest squared norm.
-        largest = max(float(side.norms.max()) for side in operands) if integral else np.inf
-        self.dot_dtype = FLOAT32 if largest < 2**24 else self.work
-        # How far a tile's score may be from that of `exact_scores`.
-        steps = min(self.x.width, FEATURE_CHUNK) + len(self.x.features) + 8
-        self.margin = 0.0 if repeatable or largest < 2**52 else 4 * steps * float(np.finfo(self.work).eps)
-
-        repays = min(len(job.x), len(job.y)) >= MIN_INTEGER_ROWS and self.x.width >= MIN_INTEGER_FEATURES
-        self._integer_dots = integer_dots if repays and not n_sparse and not self.metric.masked else None
-        self._steps: list[Array] | None = None
-        if self._integer_dots and largest <= INTEGER_NORM**2:
-            self._steps = [np.ones(len(norms), self.dot_dtype) for norms in self.norms]
+    def _suits_integers(self) -> bool:
+        repays = min(self.x.n_rows, self.y.n_rows) >= MIN_INTEGER_ROWS and self.x.width >= MIN_INTEGER_FEATURES
+        return repays and self.steps.integer_dots is not None and not self.job.is_sparse
 
     def rounded(self) -> "Product | None":
         """A faster product with a wider margin, if there is one."""
-        if not (self._integer_dots and self.margin):
+        if not (self._suits_integers() and self.margin and self.metric.bounded):
             return None
         rough = copy(self)
-        rough._steps = [np.sqrt(norms + (norms == 0)) / INTEGER_NORM for norms in self.norms]
+        rough._units = [np.sqrt(norms + (norms == 0)) / INTEGER_NORM for norms in self.norms]
         # Rounding moves a row by at most this share of its norm. Both rows err, and a score at most doubles that.
         error = 0.51 * self.x.width**0.5 / INTEGER_NORM
         rough.margin += 2 * (2 * error + error**2)
         return rough
+
+    def shape(self, in_place: bool = False) -> Shape:
+        side, width, n_x, n_y = DEVICE_TILE, min(self.x.width, FEATURE_CHUNK), self.x.n_rows, self.y.n_rows
+        if self.xp is np:
+            side, threads = HOST_TILE, get_num_threads()
+            while side > 32 and threads * 8 * side * (4 * side + 2 * width) > HOST_WORKSPACE_BYTES:
+                side = side * 3 // 4
+
+        def longest(other: int) -> int:
+            """Against few rows a tile can be long, as far as the block that it converts allows."""
+            return max(side, min(side * side // other, 4 * side * side // max(width, 1)))
+
+        height, length = (side, side) if self.job.is_self else (longest(n_y), longest(n_x))
+        if self.xp is not np and not self.job.is_self and n_y <= 8 * side:
+            # Whole rows of a matrix can be written in place.
+            height, length = max(1, 2 * side * side // max(n_y, width)), n_y
+        return -(-n_x // -(-n_x // height)), -(-n_y // -(-n_y // length))  # even tiles
 
     def _sum_over_features(self, dots: Callable[[slice], Array]) -> Array:
         total = dots(self.x.features[0])
@@ -112,7 +99,7 @@ class Product:
             total += dots(features)
         return total
 
-    def _common_scale(self, xy: Array, xx: Array, yy: Array, rows: Any, columns: Any) -> tuple[Array, ...]:
+    def _common_scale(self, xy: Array, xx: Array, yy: Array, rows: Any, columns: Any) -> tuple[Array, Array, Array]:
         """Undo each pair's two scales, up to the larger one, which cancels in the formula."""
         xp = self.xp
         ex, ey = (
@@ -122,74 +109,59 @@ class Product:
         with np.errstate(under="ignore"):
             return xp.ldexp(xy, ex + ey - 2 * top), xp.ldexp(xx, 2 * (ex - top)), xp.ldexp(yy, 2 * (ey - top))
 
-    def _dots(
-        self, rows: slice, columns: slice, features: slice, of_signs: bool = False, out: Array | None = None
-    ) -> Array:
-        a = self.x.block(rows, features, self.dot_dtype)
-        b = a if self.is_self and rows == columns else self.y.block(columns, features, self.dot_dtype)
-        if backend.is_sparse(a) or backend.is_sparse(b):
-            dots = a @ (_signs(b) if of_signs else b).T
-            return dots.toarray(order="C") if backend.is_sparse(dots) else np.ascontiguousarray(dots)
-        if of_signs or self.xp is not np:
-            return backend.matmul(a, _signs(b) if of_signs else b, out)
-        dots = self._reused("more dots" if features.start else "dots", (len(a), len(b)), self.dot_dtype)
-        if self._integer_dots and self._steps:
-            self._integer_dots(a, b, self._steps[0][rows], self._steps[1][columns], dots)
-            return dots
-        return backend.matmul(a, b, dots)
+    def _blocks(self, rows: slice, columns: slice, features: slice) -> tuple[Any, Any]:
+        a = self.x.block(rows, features, self.precision.dots)
+        return a, a if self.job.is_self and rows == columns else self.y.block(columns, features, self.precision.dots)
 
-    def _reused(self, name: str, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-        """This thread's array of that name: a new one for each tile would cost its page faults each time."""
-        arrays, size = vars(self._scratch), shape[0] * shape[1]
-        if len(arrays.get(name, ())) < size:
-            arrays[name] = np.empty(size, dtype)
-        return arrays[name][:size].reshape(shape)
+    def _dots(self, rows: slice, columns: slice, out: Array | None, features: slice) -> Array:
+        a, b = self._blocks(rows, columns, features)
+        if self.xp is np and not (backend.is_sparse(a) or backend.is_sparse(b)):
+            out = self.scratch("more dots" if features.start else "dots", (len(a), len(b)), self.precision.dots)
+            if self.steps.integer_dots and self._units:
+                self.steps.integer_dots(a, b, self._units[0][rows], self._units[1][columns], out)
+                return out
+        return dots_of(a, b, out)
 
-    def scores(self, rows: slice, columns: slice, dtype: np.dtype, out: Array | None = None) -> Array:
-        """One tile's scores: in `out` if given, else in an array that lasts until this thread's next tile."""
-        xp, xx, yy = self.xp, self.norms[0][rows], self.norms[1][columns]
-        in_place = out is not None and len(self.x.features) == 1 and dtype == self.dot_dtype  # on a GPU
-        xy = self._sum_over_features(partial(self._dots, rows, columns, out=out if in_place else None))
-        if self.is_self and len(own := own_pairs(rows, columns, xp)):
-            # The same sum as the norm, so it must be rounded the same way.
-            xy[own - rows.start, own - columns.start] = self.norms[0][own]
-        if out is None and xp is np:
-            out = self._reused("scores", xy.shape, dtype)  # LLVM does not vectorise the formula in place
-        elif out is None:
-            out = xy if xy.dtype == dtype else xp.empty(xy.shape, dtype)
-        if self.metric.masked:
-            overlap = self._sum_over_features(partial(self._dots, rows, columns, of_signs=True))
-            out[...] = _bounded(self.metric, xy.astype(self.work), xx[:, None], yy, overlap)
-        elif self.scaled:
-            xy, xx, yy = self._common_scale(xy, xx[:, None], yy, (rows, None), columns)
-            out[...] = _bounded(self.metric, xy, xx, yy, self.n_features)
+    def write(self, rows: slice, columns: slice, out: Array) -> None:
+        xx, yy = self.norms[0][rows], self.norms[1][columns]
+        # LLVM does not vectorise the formula in place, but a card saves a tile of memory.
+        in_place = self.xp is not np and len(self.x.features) == 1 and out.dtype == self.precision.dots
+        xy = self._sum_over_features(partial(self._dots, rows, columns, out if in_place else None))
+        self.set_own(rows, columns, xy, self.norms[0])  # the same sum as the norm, so it must round the same way
+        if self.scaled:
+            sums = self._common_scale(xy, xx[:, None], yy, (rows, None), columns)
+            out[...] = clipped(self.metric, *sums, self.n_features)
         else:
-            self.apply(self.metric, xy, xx, yy, self.n_features, out)
-        return out
+            self.steps.apply(self.metric, xy, xx, yy, self.n_features, out)
 
-    def exact_scores(self, rows: Array, columns: Array) -> Array:
-        """The float64 scores of single pairs. They depend on the two rows alone, not on any tiling."""
+    def exact_scores(self, rows: Array, columns: Array, found: Array) -> Array:
+        if not self.margin:
+            return found
         scores = self.xp.empty(len(rows), np.float64)
         step = (1 << 16 if self.xp is np else 1 << 24) // max(1, min(self.x.width, FEATURE_CHUNK))
         for span in spans(len(rows), step):
             checkpoint()
-            scores[span] = self._exact_scores(rows[span], columns[span])
+            xy, xx, yy, *more = self._sum_over_features(partial(self._gathered_sums, rows[span], columns[span]))
+            if self.scaled:
+                xy, xx, yy = self._common_scale(xy, xx, yy, rows[span], columns[span])
+            scores[span] = clipped(self.metric, xy, xx, yy, more[0] if more else self.n_features)
         return scores
 
-    def _exact_scores(self, rows: Array, columns: Array) -> Array:
-        def sums(features: slice) -> Array:
-            a, b = self.x.block(rows, features, FLOAT64), self.y.block(columns, features, FLOAT64)
-            if self.metric.masked:
-                return self.xp.stack([row_dots(a, b), a.sum(axis=1), b.sum(axis=1), row_dots(a, _signs(b))])
-            return self.xp.stack([row_dots(a, b), row_dots(a, a), row_dots(b, b)])
+    def _gathered_sums(self, rows: Array, columns: Array, features: slice) -> Array:
+        return self._pair_sums(self.x.block(rows, features, FLOAT64), self.y.block(columns, features, FLOAT64))
 
-        xy, xx, yy, *overlap = self._sum_over_features(sums)
-        if self.scaled:
-            xy, xx, yy = self._common_scale(xy, xx, yy, rows, columns)
-        return _bounded(self.metric, xy, xx, yy, overlap[0] if overlap else self.n_features)
+    def _pair_sums(self, a: Any, b: Any) -> Array:
+        return self.steps.pair_sums(a, b)
+
+    def best_possible(self, rows: Array) -> Array | float:
+        if not self.metric.bounded:
+            return np.inf
+        return (self.norms[0][rows] > 0) | self.metric.bits_only  # a zero row scores 0
 
 
-def own_pairs(rows: slice, columns: slice, xp: backend.Namespace) -> Array:
-    """The indices that lie in both spans: where a tile of a self-matrix meets the diagonal."""
-    start = max(rows.start, columns.start)
-    return xp.arange(start, max(start, min(rows.stop, columns.stop)))
+def dots_of(a: Any, b: Any, out: Array | None = None) -> Array:
+    """`a @ b.T` as a C-contiguous array, for dense or sparse blocks."""
+    if not (backend.is_sparse(a) or backend.is_sparse(b)):
+        return backend.matmul(a, b, out)
+    dots = a @ b.T
+    return dots.toarray(order="C") if backend.is_sparse(dots) else np.ascontiguousarray(dots)

@@ -9,7 +9,7 @@ import numpy as np
 from ... import backend
 from ...rows import Rows, Vectors, storage
 from ...runtime.threads import spans
-from .operand import FEATURE_CHUNK, Operand
+from .operand import FEATURE_CHUNK, NormsOf, Operand
 
 # A column goes through the dense product once this share of all pairs meets in it.
 DENSE_COLUMN_SHARE = 0.004
@@ -23,8 +23,8 @@ Locate = Callable[[np.ndarray], np.ndarray]
 class SparseOperand(Operand):
     """CSR rows, read through `locate`, which gives each column its place, or -1 if the product does not need it."""
 
-    def __init__(self, rows: Rows, masked: bool) -> None:
-        super().__init__(rows, np, masked)
+    def __init__(self, rows: Rows, norms_of: NormsOf) -> None:
+        super().__init__(rows, np, norms_of)
         values = self.data.data
         # Counts often come as floats. Their sums are exact in any order, while they stay below 2**53.
         limit = (2**52 / max(1, np.diff(self.data.indptr).max())) ** 0.5
@@ -49,25 +49,22 @@ class SparseOperand(Operand):
 
     def _norms(self, rows: Any, dtype: np.dtype) -> np.ndarray:
         part, values = self._entries(rows, np.dtype(np.float64))
-        self._require_valid_signs(values)
-        owners = np.repeat(np.arange(part.shape[0]), np.diff(part.indptr))
-        # This adds in column order, as SciPy's product does.
-        return np.bincount(owners, values if self.masked else values * values, part.shape[0])
+        return self.norms_of(type(part)((values, part.indices, part.indptr), part.shape), self.name)
 
     def _peaks(self, rows: np.ndarray) -> np.ndarray:
         return abs(self.data[rows]).max(axis=1).toarray().ravel()
 
 
-def _as_operand(rows: Rows, masked: bool) -> Operand:
+def _as_operand(rows: Rows, norms_of: NormsOf) -> Operand:
     from scipy.sparse import csr_array
 
     if backend.is_sparse(storage(rows)):
-        return SparseOperand(rows, masked)
-    dense = Operand(rows, np, masked)
+        return SparseOperand(rows, norms_of)
+    dense = Operand(rows, np, norms_of)
     if dense.n_rows * dense.width > MAX_ENTRIES:
         return dense
     values = dense.block(slice(None), slice(0, dense.width), np.result_type(dense.data.dtype, np.float64))
-    return SparseOperand(Vectors.borrowed(csr_array(values), dense.name), masked)
+    return SparseOperand(Vectors.borrowed(csr_array(values), dense.name), norms_of)
 
 
 def _locator(columns: np.ndarray, places: np.ndarray, width: int) -> Locate:
@@ -100,12 +97,12 @@ def _shares(side: Operand, locate: Locate, n_places: int) -> np.ndarray:
     return np.bincount(locate(sample.indices) + 1, minlength=n_places + 1)[1:] / sample.shape[0]
 
 
-def sparse_operands(sides: list[Rows], masked: bool, repeatable: bool) -> list[Operand]:
+def sparse_operands(sides: list[Rows], norms_of: NormsOf, repeatable: bool) -> list[Operand]:
     """The sides of a product of which one at least is sparse.
 
     If `repeatable`, two sparse sides give each pair a sum that depends on no other row.
     """
-    operands = [_as_operand(rows, masked) for rows in sides]
+    operands = [_as_operand(rows, norms_of) for rows in sides]
     sparse = [side for side in operands if isinstance(side, SparseOperand)]
     if len(sparse) < len(operands):
         return operands

@@ -1,4 +1,4 @@
-// The launcher supplies Real, and FORMULA from the metric's Python definition.
+// The launcher supplies Real, and FORMULA and CEILING from the metric's Python definition.
 #include "primitives.cuh"
 
 // IEEE division for integers below 2**19, in half the instructions and with no branch. Such a quotient is at

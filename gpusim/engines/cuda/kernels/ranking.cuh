@@ -10,9 +10,9 @@ struct Hit {
     }
 };
 
-// Scores on bits lie within [0, 1].
-__device__ inline Hit worst_hit() { return {-1.0, -1}; }
-__device__ inline Hit best_hit() { return {2.0, -1}; }
+__device__ inline double infinity() { return __longlong_as_double(0x7ff0000000000000ll); }
+__device__ inline Hit worst_hit() { return {-infinity(), -1}; }
+__device__ inline Hit best_hit() { return {infinity(), -1}; }
 
 // Unordered hits with distinct ids, in global memory. A whole warp works on one list.
 struct HitList {

@@ -3,8 +3,6 @@
 #include "formula.cuh"
 #include "tile.cuh"
 
-// Keeps the filter safe where rounding makes a formula not quite monotonic.
-constexpr double FILTER_SLACK = 1e-12;
 constexpr int UNREACHABLE = 1 << 30;
 
 struct Side {
@@ -18,15 +16,20 @@ class Queries {
     const Formula formula;
     const Side x, y;
     const int depth, first;
-    int xx, least_count, valid_for_yy;
+    int xx, least_count, valid_for_fewest, valid_for_most;
 
-    // The least count with which a row of `yy` bits scores `floor`. Rows with more bits need at least as
-    // many.
-    __device__ int least_count_for(double floor, int yy) const {
-        int low = max(0, xx + yy - (int)formula.n), high = min(xx, yy) + 1;
+    // A score that no row of `fewest` to `most` bits beats with `count` in common, or NaN.
+    __device__ Real ceiling(Real count, Real xx, Real fewest, Real most) const {
+        [[maybe_unused]] const Real n = formula.n, alpha = formula.alpha, beta = formula.beta;
+        return CEILING;
+    }
+
+    // The least count with which such a row might score `floor`.
+    __device__ int least_count_for(double floor, int fewest, int most) const {
+        int low = 0, high = min(xx, most) + 1;
         while (low < high) {
             const int middle = (low + high) / 2;
-            if (formula(middle, xx, yy) >= floor - FILTER_SLACK) high = middle;
+            if (!(ceiling(middle, xx, fewest, most) < floor)) high = middle;
             else low = middle + 1;
         }
         return low;
@@ -55,13 +58,13 @@ public:
           depth(depth),
           first(first),
           least_count(UNREACHABLE),
-          valid_for_yy(-1) {
+          valid_for_fewest(-1) {
         xx = exists() ? x.counts[first + lane()] : 0;
     }
 
     __device__ bool exists() const { return first + lane() < x.end; }
 
-    __device__ void floor_changed() { valid_for_yy = -1; }
+    __device__ void floor_changed() { valid_for_fewest = -1; }
 
     // Scores the pairs of one tile that may reach `floor`, which is this lane's. All lanes then call
     // visit(row, column, score) together, with a row of the warp's 32; a lane with no such pair has a column
@@ -71,7 +74,8 @@ public:
         if (column >= y.end) return;
         const int fewest = __ldg(y.counts + column),
                   most = __ldg(y.counts + min(column + TILE_COLUMNS, y.end) - 1);
-        if (fewest != valid_for_yy && exists()) least_count = least_count_for(floor, valid_for_yy = fewest);
+        if ((fewest != valid_for_fewest || most != valid_for_most) && exists())
+            least_count = least_count_for(floor, valid_for_fewest = fewest, valid_for_most = most);
         if (!lanes_where(least_count <= min(xx, most))) return;
 
         const bool more = next_column >= 0 && next_column < y.end;

@@ -1,0 +1,58 @@
+"""The `gemm` engine's steps besides the product, in array code."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import backend
+from ...backend import Array
+from ...metrics import Metric
+from ...runtime.threads import spans
+
+# integer_dots(a, b, a_steps, b_steps, out) sets out = a @ b.T, with each row first rounded to a whole number of its
+# steps. Rows then have norms of at most `INTEGER_NORM` steps, give or take that rounding.
+IntegerDots = Callable[[Array, Array, Array, Array, Array], None]
+INTEGER_NORM = 32_000
+
+
+def clipped(metric: Metric, xy: Array, xx: Array, yy: Array, n: Array | int) -> Array:
+    """The scores, kept from rounding out of their range."""
+    scores = metric(xy, xx, yy, n)
+    return scores.clip(*metric.bounds) if metric.bounded else scores
+
+
+def row_sums(block: Any) -> Array:
+    """Each row's sum, in an order that only the width decides, so the same on every processor and card.
+
+    A dense block is overwritten. A sparse one is added in column order, as SciPy's product does.
+    """
+    if backend.is_sparse(block):
+        block = block.tocsr()
+        return np.bincount(np.repeat(np.arange(block.shape[0]), np.diff(block.indptr)), block.data, block.shape[0])
+    width = block.shape[1]
+    while half := width // 2:
+        block[:, :half] += block[:, width - half : width]
+        width -= half
+    return block[:, 0].copy() if width else block.sum(axis=1)
+
+
+class Steps:
+    """The compiled engines override these."""
+
+    integer_dots: IntegerDots | None = None
+
+    def apply(self, metric: Metric, xy: Array, xx: Array, yy: Array, n: int, out: Array) -> None:
+        """Set out[i, j] to the score of xy[i, j], xx[i] and yy[j], computed in the dtype of xx and yy.
+
+        `out` may be `xy` on a GPU, or a tile of a larger matrix on the host; the other arrays are C-contiguous.
+        """
+        # On the host, a few rows at a time keep the temporaries in cache.
+        step = (1 << 15) // len(yy) if isinstance(xy, np.ndarray) else (1 << 22) // len(yy)
+        for rows in spans(len(xx), step):
+            with np.errstate(over="ignore"):  # a user's score may not fit float32, which is refused later
+                out[rows] = clipped(metric, xy[rows].astype(xx.dtype, copy=False), xx[rows, None], yy, n)
+
+    def pair_sums(self, a: Any, b: Any) -> Array:
+        """The stack of xy, xx and yy for each row of the float64 block `a` and the same row of `b`, by `row_sums`."""
+        return backend.namespace(a).stack([row_sums(a * b), row_sums(a * a), row_sums(b * b)])
