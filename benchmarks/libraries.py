@@ -98,7 +98,9 @@ def _query_code(options: Options, path: Path | str, template: str = OUR_QUERY) -
 
 def _same_top(ours: str, theirs: str) -> bool:
     """Equal scores, and equal ids except among those that tie with the last."""
-    (our_ids, our_scores), (their_ids, their_scores) = (np.array(text.split()).reshape(2, 10) for text in (ours, theirs))
+    (our_ids, our_scores), (their_ids, their_scores) = (
+        np.array(text.split()).reshape(2, 10) for text in (ours, theirs)
+    )
     untied = our_scores != our_scores[-1]
     names = {f"CHEMBL{number}" for number in their_ids[untied]}
     return np.array_equal(our_scores, their_scores) and set(our_ids[untied]) == names
