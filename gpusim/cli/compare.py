@@ -1,27 +1,32 @@
 """`gpusim compare`."""
 
 import json
+from typing import Any
 
 import click
 import numpy as np
 
 from ..clusterings import compare_clusterings
-from ..io.labels import align, as_label, read_labels
+from ..io.alignment import align, settle_headers
+from ..io.atomic import TABLE_SUFFIXES
+from ..io.labels import NUMBER, as_label, read_labels
 from ..io.results import text_column
 from ..plot import confusion_matrix
-from .options import INPUT, Decorator, device_option, output_option, plot_option
+from .inputs import refuse_one_pipe_twice, tell
+from .options import INPUT, device_option, output_option, per_file, plot_option, table_options
 from .outputs import destination
 
-
-def _for_each_file(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> list[str | None]:
-    if len(names) > 2:
-        raise click.BadParameter("give it once for both files, or twice: for A, then for B")
-    return [names[0], names[-1]] if names else [None, None]
+PER_FILE: dict[str, Any] = {"multiple": True, "callback": per_file}
 
 
-def _column_option(role: str) -> Decorator:
-    help = f"The column of {role}s. Give it twice for A, then B."
-    return click.option(f"--{role}-column", metavar="NAME", multiple=True, callback=_for_each_file, help=help)
+def _special_label(text: str | None, sides: tuple[np.ndarray, np.ndarray]) -> int | float | str | None:
+    """The label that an option names, as the files hold it. None if no item has it."""
+    if text is None:
+        return None
+    label = as_label(text)
+    if isinstance(label, str) and any(side.dtype.kind == "f" for side in sides) and NUMBER.fullmatch(text):
+        return float(text)
+    return label if any(isinstance(label, int) or side.dtype == object for side in sides) else None
 
 
 @click.command()
@@ -29,9 +34,13 @@ def _column_option(role: str) -> Decorator:
 @click.argument("b", type=INPUT)
 @click.option("--json", "as_json", is_flag=True, help="Write one JSON object, not a table.")
 @click.option("--noise", metavar="LABEL", help="Items with this label each count as a cluster of one.")
+@click.option("--ignore", metavar="LABEL", help="Items with this label, in either file, are dropped from both.")
 @click.option("--exact-labels", is_flag=True, help="Take labels such as 'A' and 'a' as different clusters.")
-@_column_option("label")
-@_column_option("id")
+@click.option(
+    "--label-column", metavar="COLUMN", help="The column of labels: its name, or its number from 1.", **PER_FILE
+)
+@click.option("--id-column", metavar="COLUMN", help="The column of ids, or none to match by row.", **PER_FILE)
+@table_options(**PER_FILE)
 @output_option
 @plot_option("Also draw the confusion matrix.")
 @device_option
@@ -40,28 +49,38 @@ def compare(
     b: str,
     as_json: bool,
     noise: str | None,
+    ignore: str | None,
     exact_labels: bool,
-    label_column: list[str | None],
-    id_column: list[str | None],
     output: str,
     plot: str | None,
     device: str,
+    **reading: list[Any],
 ) -> None:
     """Score how well two clusterings agree.
 
-    A and B each hold one label to a line, a .npy array, or a table of id and label, such as `cluster` writes.
-    Two tables are matched by id, and anything else by row.
+    A and B each hold one label to a line, a .npy array or label image, or a table such as `cluster` writes.
+    Two tables with ids are matched by id, and anything else by row.
+
+    An option that describes a file may be given twice: for A, then for B.
     """
-    with destination(output, a, b, plot=plot, also=".json" if as_json else None) as out:
-        sides = [
-            read_labels(path, label_column=label_name, id_column=id_name, noise=noise, exact=exact_labels)
-            for path, label_name, id_name in zip((a, b), label_column, id_column, strict=True)
-        ]
+    refuse_one_pipe_twice([a, b])
+    with destination(output, a, b, plot=plot, suffixes=[".json"] if as_json else TABLE_SUFFIXES) as out:
+        stated = [{name: values[side] for name, values in reading.items()} for side in (0, 1)]
+        files = settle_headers(
+            *(
+                read_labels(path, noise=noise, ignore=ignore, exact=exact_labels, **options)
+                for path, options in zip((a, b), stated, strict=True)
+            )
+        )
+        for path, account in dict.fromkeys((file.path, file.account) for file in files if file.account):
+            tell(path, account)
+        sides = align(*files)
         comparison = compare_clusterings(
-            *align(*sides), noise=None if noise is None else as_label(noise), device=device
+            *sides, noise=_special_label(noise, sides), ignore=_special_label(ignore, sides), device=device
         )
         scores = comparison.scores()
-        names = [f"{path}: {name}" if name else path for path, name in zip((a, b), label_column, strict=True)]
+        columns = reading["label_column"]
+        names = [f"{file.path}: {name}" if name else file.path for file, name in zip(files, columns, strict=True)]
         out.draw(confusion_matrix, comparison, names=names)
         if as_json:
             out.file.write(json.dumps(scores, indent=2).encode() + b"\n")

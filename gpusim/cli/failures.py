@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ..io.smiles import InvalidSmilesError
+from ..io.molecules import InvalidMoleculeError
 
 # A shell reports a process that a signal ended as 128 plus the signal's number.
 SIGNALLED = 128
@@ -33,8 +33,9 @@ def _signals_as_exits() -> Iterator[None]:
 
 
 def _message(error: Exception) -> str:
-    if isinstance(error, InvalidSmilesError):
-        return f"{error}\nCorrect it, or leave such molecules out with --skip-invalid."
+    if isinstance(error, InvalidMoleculeError):
+        hint = " If the line is a header, pass --header." * error.may_be_header
+        return f"{error}\nCorrect it, or leave such molecules out with --skip-invalid.{hint}"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, BrokenExecutor):

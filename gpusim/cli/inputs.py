@@ -1,99 +1,195 @@
-"""Vector files, whatever their format, as rows with ids."""
+"""A command's vector files and pipes, whatever their format, as rows with ids."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import click
 import numpy as np
 
-from ..fingerprints import Fingerprints
-from ..io import FileFormatError, read_fps, read_smiles, smiles
-from ..io.arrays import read_array
-from ..io.molecules import KINDS
+from ..container import Container
+from ..fp_types import KINDS, Recipe
+from ..fingerprints.molecules import fingerprint_list, recipe_for, with_ids
+from ..fingerprints.parsing import MolfileParser, SmilesParser
+from ..io import FileFormatError, fps, sdf, smiles
+from ..io.arrays import NPY_MAGIC, read_array
+from ..io.molecules import molecule_pieces
 from ..io.results import text_column
-from ..io.source import format_suffix
+from ..io.source import Source, format_suffix
+from ..io.tables import Stated
 from ..metrics import MetricOption, resolve
 from ..rows import as_operands
-from .options import bundle
+from ..runtime.threads import spans
+from .options import bundle, table_options
 from .outputs import show_progress
 
-# Commands take these as `**reading`, and hand them to `read_vectors`.
-smiles_options = bundle(
+SUFFIXES = {"smiles": smiles.SUFFIXES, "sdf": sdf.SUFFIXES, "fps": (".fps",), "npy": (".npy",)}
+MOLECULES = ("smiles", "sdf")
+RECIPE_OPTIONS = ("fingerprint", "bits", "radius", "counts", "chirality", "features")
+# The formats that heed each option.
+OPTION_FORMATS = {
+    **dict.fromkeys((*RECIPE_OPTIONS, "id_column", "skip_invalid"), MOLECULES),
+    **dict.fromkeys(("smiles_column", "separator", "header", "quotes"), ("smiles",)),
+    "encoding": (*MOLECULES, "fps"),
+}
+
+# Commands take these as `**reading`, and hand them to `InputFiles`.
+input_options = bundle(
     click.option(
         "--fingerprint",
         type=click.Choice(KINDS, case_sensitive=False),
-        help="The fingerprint to make of SMILES.  [default: morgan]",
+        help="The fingerprint to make of molecules.  [default: that of the other files, else morgan]",
     ),
-    click.option("--bits", type=click.IntRange(min=1), help="Width of Morgan and path fingerprints.  [default: 2048]"),
+    click.option("--bits", type=click.IntRange(min=0), help="Width of the fingerprints.  [default: 2048]"),
     click.option("--radius", type=click.IntRange(min=0), help="Radius of Morgan fingerprints.  [default: 2]"),
-    click.option("--smiles-column", metavar="NAME", help="The column that holds the SMILES."),
-    click.option("--id-column", metavar="NAME", help="The column that holds the ids."),
-    click.option("--skip-invalid", is_flag=True, help="Report and leave out SMILES that RDKit cannot parse."),
+    click.option("--chirality", flag_value=True, default=None, help="Tell stereoisomers apart."),
+    click.option("--features", flag_value=True, default=None, help="Morgan fingerprints of features: FCFP."),
+    click.option("--smiles-column", metavar="COLUMN", help="The column of SMILES: its name, or its number from 1."),
+    click.option("--id-column", metavar="COLUMN", help="The column or SDF field of ids, or none."),
+    click.option("--skip-invalid", flag_value=True, default=None, help="Report and leave out invalid molecules."),
+    table_options(),
+    click.option(
+        "--format",
+        type=click.Choice(list(SUFFIXES), case_sensitive=False),
+        help="Of a pipe, or of a file whose name does not tell it.",
+    ),
 )
 
 
 class VectorFile(NamedTuple):
     path: str
-    rows: Fingerprints | np.ndarray
-
-    @classmethod
-    def checked(cls, path: str, rows: Fingerprints | np.ndarray) -> "VectorFile":
-        """An empty file is valid, but more often a failed export."""
-        if not len(rows):
-            click.echo(f"Warning: {path} holds no records.", err=True)
-        return cls(path, rows)
+    rows: Container | np.ndarray
 
     @property
     def ids(self) -> np.ndarray:
-        """The file's own ids, or for an array its row numbers."""
-        if isinstance(self.rows, Fingerprints):
-            return text_column(self.rows.ids or [])
-        return np.arange(len(self.rows))
+        """The file's own ids, or else its row numbers."""
+        return self.ids_at(np.arange(len(self.rows)))
+
+    def ids_at(self, indices: np.ndarray) -> np.ndarray:
+        """Some rows' ids. A saved library reads only those."""
+        if (ids := getattr(self.rows, "ids", None)) is None:
+            return indices
+        if len(indices) < len(ids):
+            return text_column(list(map(str, map(ids.__getitem__, indices.tolist()))))
+        return text_column(list(map(str, ids)))[indices]
 
 
-def _given(reading: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in reading.items() if value is not None and value is not False}
+def tell(path: object, account: str) -> None:
+    """Say how a file was read, where there was a choice."""
+    click.echo(f"Note: {path}: {account}.", err=True)
 
 
-def check_formats(reading: dict[str, Any], *paths: str | None) -> None:
-    """Refuse unknown formats, and options that no file would heed, before reading anything."""
-    suffixes = {path: format_suffix(path) for path in paths if path}
-    for path, suffix in suffixes.items():
-        if suffix not in (".fps", ".npy", *smiles.SUFFIXES):
-            cause = "the name must end in .smi, .csv or .tsv (SMILES), .fps or .npy, to tell the format"
-            raise FileFormatError(path, None, cause)
-    if (given := _given(reading)) and not set(suffixes.values()) & set(smiles.SUFFIXES):
-        raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} applies only to SMILES files")
+def refuse_one_pipe_twice(paths: Sequence[str]) -> None:
+    if any(paths.count(path) > 1 and not Source(path).is_file for path in paths):
+        raise click.UsageError("a pipe can be read only once; save it as a file to use it twice")
 
 
-def _read_molecules(path: str, reading: dict[str, Any]) -> Fingerprints:
-    options, skipped = _given(reading), list[FileFormatError]()
-    if options.pop("skip_invalid", False):
-        options["on_invalid"] = skipped.append
-    fingerprints = read_smiles(path, progress=show_progress(), **options)
-    for error in skipped:
-        click.echo(f"Skipped {error}", err=True)
-    if skipped:
-        click.echo(f"Skipped {len(skipped):,} of {len(skipped) + len(fingerprints):,} molecules.", err=True)
-    return fingerprints
+def _format_of(source: Source, stated: str | None) -> str:
+    suffix = format_suffix(source.path)
+    if named := next((name for name, suffixes in SUFFIXES.items() if suffix in suffixes), None):
+        return stated if stated and suffix == ".txt" else named
+    if stated:
+        return stated
+    if suffix and source.is_file:
+        cause = "the name must end in .smi, .csv or .tsv (SMILES), .sdf, .fps or .npy, or --format must say which it is"
+        raise FileFormatError(source, None, cause)
+    if source.peek().startswith(NPY_MAGIC):
+        return "npy"
+    lines = source.peek_lines()
+    return "fps" if fps.starts_like_fps(lines) else "sdf" if sdf.starts_like_sdf(lines) else "smiles"
 
 
-def _read_matrix(path: str) -> np.ndarray:
-    array = read_array(path)
+def _read_matrix(source: Source) -> np.ndarray:
+    array = read_array(source)
     if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
         cause = f"vectors must be real numbers, one vector to a row, not {array.dtype} of shape {array.shape}"
-        raise FileFormatError(path, None, cause)
+        raise FileFormatError(source, None, cause)
     return array if array.ndim == 2 else array.reshape(min(1, len(array)), len(array))
 
 
-def read_vectors(path: str, reading: dict[str, Any]) -> VectorFile:
-    rows: Fingerprints | np.ndarray
-    if (suffix := format_suffix(path)) == ".fps":
-        rows = read_fps(path, progress=show_progress())
-    else:
-        rows = _read_matrix(path) if suffix == ".npy" else _read_molecules(path, reading)
-    return VectorFile.checked(path, rows)
+class InputFiles:
+    """A command's files. Unknown formats, and options that none would heed, are refused before any is read."""
+
+    def __init__(self, reading: dict[str, Any], *paths: str | None, has_smiles: bool = False) -> None:
+        """`has_smiles` says that molecules are also given on the command line."""
+        refuse_one_pipe_twice(given := list(filter(None, paths)))
+        self._options = {name: value for name, value in reading.items() if value is not None}
+        self._sources = {path: Source(path, reading["encoding"]) for path in given}
+        for source in self._sources.values():
+            click.get_current_context().call_on_close(source.close)
+        self.formats = {path: _format_of(source, reading["format"]) for path, source in self._sources.items()}
+        for name in self._options.keys() - (RECIPE_OPTIONS if has_smiles else ()):
+            if (heeding := OPTION_FORMATS.get(name)) and not set(heeding) & set(self.formats.values()):
+                formats = " and ".join(heeding).upper()
+                raise click.UsageError(f"--{name.replace('_', '-')} applies only to {formats} files")
+        if has_smiles or set(MOLECULES) & set(self.formats.values()):
+            self.recipe  # noqa: B018 - it must look at a pipe's header before that is read
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """How molecules are fingerprinted: as any file of fingerprints says that it was, or else by the options."""
+        options = {name: value for name, value in self._options.items() if name in RECIPE_OPTIONS}
+        types = ((path, self._stated_type(path)) for path in self.formats)
+        path, fp_type = next(((path, fp_type) for path, fp_type in types if fp_type), ("", None))
+        if fp_type is None:
+            return Recipe.of(**options)
+        recipe = recipe_for(fp_type, ("the molecules", str(self._sources[path])))
+        if options.pop("fingerprint", recipe.kind) != recipe.kind or recipe.with_options(**options) != recipe:
+            raise ValueError(
+                f"{self._sources[path]} has fingerprint type {fp_type!r}; leave out the options that differ"
+            )
+        return recipe
+
+    def _stated_type(self, path: str) -> str | None:
+        return fps.stated_type(self._sources[path]) if self.formats[path] == "fps" else None
+
+    def _molecule_pieces(self, source: Source, is_sdf: bool, chunk_bytes: float) -> Iterator[Container]:
+        options, skipped, n_read = self._options.get, list[FileFormatError](), 0
+        if is_sdf:
+            blocks = sdf.sdf_blocks(source, options("id_column"), partial(tell, source))
+        else:
+            stated = Stated(options("separator"), options("header"), options("quotes"))
+            columns = options("smiles_column"), options("id_column")
+            blocks = smiles.smiles_blocks(source, stated, *columns, partial(tell, source))
+        parser, on_invalid = MolfileParser if is_sdf else SmilesParser, options("skip_invalid") and skipped.append
+        n_skipped = 0
+        with closing(blocks):
+            for rows in molecule_pieces(source, blocks, parser, self.recipe, on_invalid, show_progress(), chunk_bytes):
+                for error in skipped:
+                    click.echo(f"Skipped {error}", err=True)
+                n_read, n_skipped = n_read + len(rows), n_skipped + len(skipped)
+                skipped.clear()
+                yield rows
+        if n_skipped:
+            click.echo(f"Skipped {n_skipped:,} of {n_skipped + n_read:,} molecules.", err=True)
+
+    def _rows(self, path: str, chunk_bytes: float) -> Iterator[Container | np.ndarray]:
+        source, name = self._sources[path], self.formats[path]
+        if name in MOLECULES:
+            yield from self._molecule_pieces(source, name == "sdf", chunk_bytes)
+        elif name == "fps":
+            yield from fps.iter_fps(source, chunk_bytes=chunk_bytes, progress=show_progress())
+        elif (rows := _read_matrix(source)).nbytes <= chunk_bytes:
+            yield rows
+        else:
+            yield from (rows[part] for part in spans(len(rows), int(chunk_bytes * len(rows) / rows.nbytes)))
+
+    def pieces(self, path: str, chunk_bytes: float | None = None) -> Iterator[VectorFile]:
+        """A file in one or more pieces of bounded memory. A piece is empty only if the file is."""
+        for rows in self._rows(path, chunk_bytes or fps.CHUNK_BYTES):
+            if not len(rows):  # valid, but more often a failed export
+                click.echo(f"Warning: {self._sources[path]} holds no records.", err=True)
+            yield VectorFile(str(self._sources[path]), rows)
+
+    def whole(self, path: str) -> VectorFile:
+        (file,) = self.pieces(path, math.inf)
+        return file
+
+    def given(self, option: str, molecules: Sequence[str]) -> VectorFile:
+        """SMILES from the command line. Each is its own id."""
+        return VectorFile(option, with_ids(fingerprint_list(list(molecules), self.recipe, option), list(molecules)))
 
 
 @contextmanager

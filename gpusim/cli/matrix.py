@@ -7,13 +7,14 @@ import click
 import numpy as np
 
 from ..io.arrays import dump_computed, is_mappable
+from ..io.atomic import TABLE_SUFFIXES
 from ..io.source import format_suffix
 from ..metrics import MetricOption, resolve
 from ..plot import similarity_heatmap
 from ..rows import as_operands
 from ..runtime.limits import require_memory
 from ..similarity import pairwise_distance, pairwise_similarity
-from .inputs import check_formats, naming_files, read_vectors, smiles_options
+from .inputs import InputFiles, input_options, naming_files
 from .options import INPUT, compute_options, output_option, plot_option
 from .outputs import destination, show_progress
 
@@ -30,7 +31,7 @@ TOO_LARGE_ADVICE = "Write it with -o OUT.npy, which needs only disk space, or us
 )
 @plot_option("Also draw the similarities, with like rows together.")
 @compute_options
-@smiles_options
+@input_options
 def matrix(
     file: str,
     other: str | None,
@@ -46,9 +47,9 @@ def matrix(
 
     The result is a table with ids, or with -o OUT.npy an array, which may be larger than memory.
     """
-    check_formats(reading, file, other)
-    with destination(output, file, other, plot=plot, also=".npy") as out:
-        x, y = read_vectors(file, reading), read_vectors(other, reading) if other else None
+    files = InputFiles(reading, file, other)
+    with destination(output, file, other, plot=plot, suffixes=(*TABLE_SUFFIXES, ".npy")) as out:
+        x, y = files.whole(file), files.whole(other) if other else None
         shape = (len(x.rows), len((y or x).rows))
         with naming_files(metric, x, y):
             score_type = np.dtype(dtype or as_operands(x.rows[:1], y and y.rows[:1], resolve(metric)).dtype)

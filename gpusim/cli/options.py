@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 from .. import backend
+from ..io.dialects import separator_of
+from ..io.source import Source
 from ..metrics import METRICS, MetricOption, Tversky
 
-INPUT = click.Path(exists=True, dir_okay=False)
+INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
 OUTPUT = click.Path(dir_okay=False, readable=False, allow_dash=True)
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -37,9 +40,12 @@ def _metric(context: click.Context, parameter: click.Parameter, text: str) -> Me
 
 
 def _device(context: click.Context, parameter: click.Parameter, name: str | None) -> str:
-    name = backend.device_name(name)
-    if name == "cuda" and (problem := backend.gpu_problem()):  # before any file is read
-        raise click.ClickException(f"a GPU is needed for --device cuda, but {problem}")
+    try:
+        name = backend.device_name(name and name.lower())
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if name.startswith("cuda") and (problem := backend.gpu_problem(name)):  # before any file is read
+        raise click.ClickException(f"a GPU is needed for --device {name}, but {problem}")
     return name
 
 
@@ -47,6 +53,35 @@ def _similarity(context: click.Context, parameter: click.Parameter, value: float
     if value is not None and (math.isnan(value) or abs(value) > 1):
         raise click.BadParameter(f"{value:g} is not a similarity; give a number up to 1, such as 0.7")
     return value
+
+
+def per_file(context: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> list[Any]:
+    """The value for A and the value for B, of an option that may be given twice."""
+    if len(values) > 2:
+        raise click.BadParameter("give it once for both files, or twice: for A, then for B")
+    return [values[0], values[-1]] if values else [None, None]
+
+
+def _separator(text: str) -> str:
+    separator_of(text)
+    return text
+
+
+def _encoding(text: str) -> str:
+    return Source("-", text).encoding or text
+
+
+def table_options(**settings: Any) -> Decorator:
+    """The options that state what is otherwise inferred of a text file."""
+    option = partial(click.option, default=None, **settings)
+    return bundle(
+        option(
+            "--separator", type=_separator, metavar="SEP", help="tab, comma, semicolon, space, none or a character."
+        ),
+        option("--header/--no-header", help="Whether a row names the columns."),
+        option("--quotes/--no-quotes", help="Whether quotation marks enclose cells, or are text."),
+        option("--encoding", type=_encoding, metavar="NAME", help="Of text that is not UTF-8: cp1252, utf-16..."),
+    )
 
 
 def threshold_option(help: str, required: bool = False) -> Decorator:
@@ -70,7 +105,7 @@ output_option = click.option("-o", "--output", type=OUTPUT, default="-", help="W
 
 device_option = click.option(
     "--device",
-    type=click.Choice(backend.DEVICES, case_sensitive=False),
+    metavar="[auto|cpu|cuda|cuda:N]",
     callback=_device,
     help="Where to compute.  [default: GPUSIM_DEVICE, else auto]",
 )

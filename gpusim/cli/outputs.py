@@ -2,14 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO
 
 import click
 import numpy as np
 
-from ..io.atomic import naming_write_errors, open_output
+from ..io.atomic import TABLE_SUFFIXES, naming_write_errors, open_output, require_suffix
 from ..io.results import dump_table
 from ..io.source import format_suffix
 from ..runtime.extras import import_extra
@@ -17,8 +17,6 @@ from ..runtime.progress import reporting
 
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 PICTURE_INCHES, PICTURE_DPI = (9, 8), 150
-# A table under such a name would be unreadable to whatever opens it.
-OTHER_FORMATS = (".npy", ".npz", ".json", ".fps", ".xlsx", ".xls", ".parquet", *PICTURE_SUFFIXES)
 
 
 def show_progress() -> bool:
@@ -52,11 +50,17 @@ class Destination:
             dump_table(self.file, header, columns, separator, advance)
 
 
+def _statuses(inputs: list[str]) -> Iterator[os.stat_result]:
+    for path in inputs:
+        with suppress(OSError):  # a caller in this process may have put a stream of its own at sys.stdin
+            yield os.stat(sys.stdin.fileno() if path == "-" else path)
+
+
 def _refuse_overwriting(outputs: list[str], inputs: list[str]) -> None:
     if len(set(map(os.path.realpath, outputs))) < len(outputs):
         raise click.UsageError("-o and --plot name the same file")
     for output in filter(os.path.isfile, outputs):
-        if any(os.path.samefile(output, path) for path in inputs):
+        if any(os.path.samestat(os.stat(output), status) for status in _statuses(inputs)):
             raise click.UsageError(f"{output} is an input, and would be lost; choose another output")
 
 
@@ -74,17 +78,19 @@ def _standard_output() -> Iterator[BinaryIO]:
 
 @contextmanager
 def destination(
-    output: str, *inputs: str | None, plot: str | None = None, also: str | None = None
+    output: str, *inputs: str | None, plot: str | None = None, suffixes: Sequence[str] = TABLE_SUFFIXES
 ) -> Iterator[Destination]:
     """Open the outputs before the work, so that a bad path fails at once. They appear if the block ends well.
 
-    `also` is the suffix of a format, besides tables, that the command writes.
+    `suffixes` are those of the formats that the command writes.
     """
-    if (suffix := format_suffix(output)) in OTHER_FORMATS and suffix != also:
-        raise click.UsageError(f"this command cannot write {suffix} here; end the name in {also or '.tsv'}")
+    _refuse_overwriting([path for path in (output, plot) if path], list(filter(None, inputs)))
+    try:
+        require_suffix(output, *suffixes)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
     if plot is not None and format_suffix(plot) not in PICTURE_SUFFIXES:
         raise click.UsageError(f"the name after --plot must end in one of {', '.join(PICTURE_SUFFIXES)}")
-    _refuse_overwriting([path for path in (output, plot) if path], list(filter(None, inputs)))
     with ExitStack() as pictures:
         picture = None
         if plot is not None:

@@ -6,13 +6,11 @@ from typing import Any
 import click
 import numpy as np
 
-from ..io import iter_fps
 from ..io.results import text_column
-from ..io.source import format_suffix
 from ..neighbors import threshold_search, top_k
 from ..neighbors.shards import ShardHits, search_in_turn, search_shard
 from ..runtime.extras import import_extra
-from .inputs import VectorFile, check_formats, naming_files, read_vectors, smiles_options
+from .inputs import InputFiles, VectorFile, input_options, naming_files
 from .options import INPUT, compute_options, k_option, output_option, require_one, threshold_option
 from .outputs import destination, show_progress
 
@@ -37,14 +35,14 @@ def _shard_table(query_ids: np.ndarray, hits: ShardHits) -> dict[str, Any]:
     return _table(query_ids, np.diff(found.indptr), text_column(found.ids or []), found.scores)
 
 
-def _search_stream(queries: VectorFile, paths: list[str], options: dict[str, Any]) -> dict[str, Any]:
+def _search_stream(queries: VectorFile, files: InputFiles, paths: list[str], options: dict[str, Any]) -> dict[str, Any]:
     """Search an FPS library a piece at a time."""
 
     def search_piece(piece: VectorFile, floors: np.ndarray | None) -> ShardHits:
         with naming_files(options["metric"], queries, piece):
             return search_shard(queries.rows, piece.rows, floors, **options)
 
-    pieces = (VectorFile.checked(path, piece) for path in paths for piece in iter_fps(path, progress=show_progress()))
+    pieces = (piece for path in paths for piece in files.pieces(path))
     return _shard_table(queries.ids, search_in_turn(search_piece, pieces))
 
 
@@ -74,7 +72,7 @@ def _search_cluster(
 @click.option("--scheduler", metavar="ADDRESS", help="Search on this Dask cluster, whose workers read LIBRARY.")
 @output_option
 @compute_options
-@smiles_options
+@input_options
 def search(
     library: tuple[str, ...],
     queries: str | None,
@@ -91,20 +89,20 @@ def search(
     With --queries or --scheduler, an FPS library may be several files, and larger than memory.
     """
     require_one(k, threshold)
-    check_formats(reading, *library, queries)
-    paths, is_fps = list(library), all(format_suffix(path) == ".fps" for path in library)
+    files = InputFiles(reading, *library, queries)
+    paths, is_fps = list(library), all(files.formats[path] == "fps" for path in library)
     if scheduler and not is_fps:
         raise click.UsageError("--scheduler needs an FPS library; make one with gpusim fingerprint")
     if len(paths) > 1 and not (is_fps and (queries or scheduler)):
         raise click.UsageError("a library of several files must be FPS, and needs --queries or --scheduler")
     options = {"metric": metric, "device": device} | ({"threshold": threshold} if k is None else {"k": k})
     with destination(output, *paths, queries) as out:
-        x = read_vectors(queries, reading) if queries else None
+        x = files.whole(queries) if queries else None
         if scheduler:
             table = _search_cluster(scheduler, x, paths, options)
         elif x and is_fps:
-            table = _search_stream(x, paths, options)
+            table = _search_stream(x, files, paths, options)
         else:
-            rows = read_vectors(paths[0], reading)
+            rows = files.whole(paths[0])
             table = _search_whole(x or rows, x and rows, options)
         out.write_table(table)

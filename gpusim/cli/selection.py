@@ -8,7 +8,7 @@ import numpy as np
 from ..metrics import MetricOption
 from ..neighbors import butina, leader, maxmin
 from ..plot import similarity_heatmap
-from .inputs import check_formats, naming_files, read_vectors, smiles_options
+from .inputs import InputFiles, input_options, naming_files
 from .options import INPUT, compute_options, k_option, output_option, plot_option, require_one, threshold_option
 from .outputs import destination, show_progress
 
@@ -20,7 +20,7 @@ from .outputs import destination, show_progress
 @output_option
 @plot_option("Also draw the similarities, in order of cluster.")
 @compute_options
-@smiles_options
+@input_options
 def cluster(
     file: str,
     threshold: float,
@@ -35,9 +35,9 @@ def cluster(
 
     Each row's id, its cluster and its centroid's id are written in the file's order, ready for `compare`.
     """
-    check_formats(reading, file)
+    files = InputFiles(reading, file)
     with destination(output, file, plot=plot) as out:
-        x = read_vectors(file, reading)
+        x = files.whole(file)
         with naming_files(metric, x):
             found = butina(
                 x.rows,
@@ -59,7 +59,7 @@ def cluster(
 @click.option("--seed", type=click.IntRange(min=0), help="Start MaxMin at a random row, not at the first.")
 @output_option
 @compute_options
-@smiles_options
+@input_options
 def pick(
     file: str,
     k: int | None,
@@ -74,9 +74,9 @@ def pick(
     require_one(k, threshold)
     if seed is not None and k is None:
         raise click.UsageError("--seed applies only to -k")
-    check_formats(reading, file)
+    files = InputFiles(reading, file)
     with destination(output, file) as out:
-        x = read_vectors(file, reading)
+        x = files.whole(file)
         options: dict[str, Any] = {"metric": metric, "device": device, "progress": show_progress()}
         with naming_files(metric, x):
             if threshold is not None:

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 from tokenize import TokenError
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,18 +15,23 @@ from numpy.lib import format as npy
 
 from .. import backend
 from ..runtime.threads import spans
-from .source import FileFormatError, PathLike
+from .source import FileFormatError, PathLike, Source
 
+NPY_MAGIC = npy.MAGIC_PREFIX
 WRITE_BYTES = 16 << 20
 
 
 def read_array(path: PathLike) -> np.ndarray:
-    """The array, mapped into memory. Pickled objects are refused, as loading them can run code."""
+    """The array, mapped into memory if it is in a plain file. Pickled objects are refused, as they can run code."""
+    source = Source.of(path)
     try:
-        return np.asarray(npy.open_memmap(path, mode="r"))
+        if source.is_file and not source.path.lower().endswith(".gz"):
+            return np.asarray(npy.open_memmap(source.path, mode="r"))
+        with source.open() as stream:  # given more than `read`, NumPy would seek
+            return npy.read_array(SimpleNamespace(read=stream.read), allow_pickle=False)
     except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
         cause = f"this is not a whole .npy file of numbers or strings, as numpy.save writes them ({error})"
-        raise FileFormatError(path, None, cause) from None
+        raise FileFormatError(source, None, cause) from None
 
 
 def is_mappable(file: BinaryIO) -> bool:

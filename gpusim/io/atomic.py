@@ -3,15 +3,29 @@
 import errno
 import gzip
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from .source import PathLike
+from .source import PathLike, format_suffix
 
 GZIP_LEVEL = 3  # higher levels are much slower on fingerprints
+TABLE_SUFFIXES = (".tsv", ".csv", ".tab")
+# Extensions that promise a format. Any other, such as .txt or .out, says nothing of what a file holds.
+_FORMATS = re.compile(
+    r"\.(tsv|csv|tab|fp[sbc]|gpusim|smi|(cx)?smiles|ism|can|sdf?|mol2?|pdb|cif|inchi|np[yz]|h5(ad)?|hdf5?|nc|mat|mtx"
+    r"|zarr|pkl|pickle|joblib|pth?|safetensors|rds|rdata|parquet|pq|feather|arrow|orc|avro|db|sqlite|xls[xm]?|ods"
+    r"|(nd)?jsonl?|xml|ya?ml|html?|docx?|pdf|png|svg|jpe?g|gif|tiff?|webp|eps|zip|bz2|xz|zst|lz4|7z|tar|tgz)"
+)
+
+
+def require_suffix(path: PathLike, *suffixes: str) -> None:
+    """Refuse a name that promises another format than the one to be written, which has one of `suffixes`."""
+    if _FORMATS.fullmatch(suffix := format_suffix(path)) and suffix not in suffixes:
+        raise ValueError(f"gpusim cannot write {suffix} here, as {os.fspath(path)} asks; end the name in {suffixes[0]}")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import binascii
 import math
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import BinaryIO
 
 import numpy as np
@@ -13,14 +14,15 @@ from ..fingerprints import Fingerprints, bits
 from ..runtime.limits import require_memory
 from ..runtime.progress import Advance, ProgressOption, reporting
 from ..runtime.threads import spans
-from .atomic import open_output
-from .source import BLOCK_BYTES, NOT_UTF8, FileFormatError, PathLike, line_blocks
+from .atomic import open_output, require_suffix
+from .source import BLOCK_BYTES, NOT_UTF8, FileFormatError, PathLike, Source
 
 TAB, NEWLINE = b"\t\n"
 CHUNK_BYTES = 32 << 20
 ID_BYTES = 72  # what Python takes to hold a short id
 HEADER = re.compile(rb"(?:#.*\n|[^\S\n]*\n)*+")
 MAX_WIDTH_DIGITS = 9
+_KEY = re.compile("#FPS1|#num_bits=")
 
 
 class _Parser:
@@ -32,6 +34,7 @@ class _Parser:
         self.fp_type: str | None = None
         self._line = 1  # the next one to read
         self._in_header = True
+        self._n_unnamed: int | None = None  # the records so far, if the first has no id
 
     def parse(self, block: bytes) -> tuple[bytes, list[str]]:
         """The block's rows, each padded to whole words, and their ids."""
@@ -42,7 +45,9 @@ class _Parser:
             if not (block := block[header.end() :]):
                 return b"", []
             self._in_header = False
-            self.n_bits = self.n_bits or 8 * max(1, len(block.partition(b"\t")[0]) // 2)
+            digits, _, rest = block[: block.index(b"\n")].partition(b"\t")
+            self.n_bits = self.n_bits or 8 * max(1, len(digits.rstrip()) // 2)
+            self._n_unnamed = None if rest.strip() else 0
         try:
             return self._read_records(block)
         except ValueError:
@@ -71,7 +76,9 @@ class _Parser:
         ends = np.flatnonzero(text == NEWLINE)
         starts, n_lines = np.concatenate([[0], ends[:-1] + 1]), len(ends)
         tabs = np.minimum(starts + 2 * n_bytes, ends)
-        is_record = (text[tabs] == TAB) & (text[starts] > ord(" "))
+        is_named = self._n_unnamed is None
+        ends_digits = text[tabs] == TAB if is_named else (text[tabs] <= ord(" ")) & (tabs - starts == 2 * n_bytes)
+        is_record = ends_digits & (text[starts] > ord(" "))
         if not is_record.all():
             if any(block[start:end].strip() for start, end in np.c_[starts, ends][~is_record].tolist()):
                 raise ValueError("a line is neither a record nor blank")
@@ -79,7 +86,12 @@ class _Parser:
         rows, ids = b"", []
         if len(starts):
             rows = binascii.a2b_hex(sliding_window_view(text, 2 * n_bytes)[starts])
-            ids = _ids(text, tabs + 1, ends + 1)
+            ids = _ids(text, np.minimum(tabs + 1, ends), ends + 1)
+            if self._n_unnamed is not None:
+                if any(ids):
+                    raise ValueError("only some records have ids")
+                ids = list(map(str, range(self._n_unnamed, self._n_unnamed + len(ids))))
+                self._n_unnamed += len(ids)
             table = np.frombuffer(rows, np.uint8).reshape(-1, n_bytes)
             if not all(ids) or self._spare_bits(int(table[:, -1].max())):
                 raise ValueError("a record has no id, or spare bits")
@@ -93,16 +105,19 @@ class _Parser:
 
     def _fault(self, line: bytes) -> str | None:
         try:
-            digits, tab, rest = line.decode().partition("\t")
+            digits, _, rest = line.decode().partition("\t")
         except UnicodeDecodeError:
             return NOT_UTF8
         n_digits = 2 * -(-self.n_bits // 8)
+        digits = digits if self._n_unnamed is None else digits.rstrip(" ")
+        if "\0" in digits:
+            return NOT_UTF8
         if digits.startswith("#"):
             return "a header line follows the records; when joining FPS files, keep only the first header"
         if stray := re.search("[^0-9a-fA-F]", digits):
             return f"{stray[0]!r} is not a hex digit; an FPS record is hex digits, a tab and an id"
-        if not tab or not rest.partition("\t")[0].strip():
-            return "the record has no id; an FPS record is hex digits, a tab and an id"
+        if (has_id := bool(rest.partition("\t")[0].strip())) != (self._n_unnamed is None):
+            return f"the record has {'an' if has_id else 'no'} id, unlike the first; give all of them one, or none"
         if len(digits) % 2:
             return f"the record has an odd number of hex digits, {len(digits)}"
         if len(digits) != n_digits:
@@ -123,8 +138,24 @@ def _ids(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> list[str]:
     return list(map(str.strip, ids))
 
 
-def _chunks(path: PathLike, chunk_bytes: float, advance: Advance) -> Iterator[Fingerprints]:
-    parser, is_first = _Parser(path), True
+def starts_like_fps(lines: list[str]) -> bool:
+    """A SMILES can be all hex digits, as "CCCC" is, but hardly one with a 0 in it."""
+    record = next((line for line in lines if line.strip() and not line.startswith("#")), "").partition("\t")[0]
+    return any(map(_KEY.match, lines[:20])) or ("0" in record and bool(re.fullmatch("[0-9a-fA-F]+", record)))
+
+
+def stated_type(source: Source) -> str | None:
+    """The `type` in the header, without consuming a pipe."""
+    parser, lines = (
+        _Parser(source),
+        takewhile(lambda line: line.startswith("#") or not line.strip(), source.peek_lines()),
+    )
+    parser.parse("".join(f"{line}\n" for line in lines).encode())
+    return parser.fp_type
+
+
+def _chunks(source: Source, chunk_bytes: float, advance: Advance) -> Iterator[Fingerprints]:
+    parser, is_first = _Parser(source), True
     rows = bytearray()  # grows in place, so that the bits are never held twice
     ids: list[str] = []
 
@@ -132,12 +163,12 @@ def _chunks(path: PathLike, chunk_bytes: float, advance: Advance) -> Iterator[Fi
         words = np.frombuffer(rows, np.uint64).reshape(len(ids), bits.n_words(parser.n_bits))
         return Fingerprints(words, parser.n_bits, ids, parser.fp_type)
 
-    for block, share in line_blocks(path):
+    for block, share in source.line_blocks():
         new_rows, new_ids = parser.parse(block)
         if is_first and share:
             expected = min(chunk_bytes, (len(new_rows) + ID_BYTES * len(new_ids)) / share)
             advice = "Read it in pieces with gpusim.io.iter_fps, as `gpusim search --queries` does."
-            require_memory(int(expected), str(path), advice)
+            require_memory(int(expected), str(source), advice)
         if new_ids and len(rows) + ID_BYTES * len(ids) >= chunk_bytes:
             yield chunk()
             rows, ids = bytearray(), []
@@ -149,7 +180,7 @@ def _chunks(path: PathLike, chunk_bytes: float, advance: Advance) -> Iterator[Fi
 
 
 def iter_fps(
-    path: PathLike, *, chunk_bytes: int = CHUNK_BYTES, progress: ProgressOption = False
+    path: PathLike, *, chunk_bytes: float = CHUNK_BYTES, encoding: str | None = None, progress: ProgressOption = False
 ) -> Iterator[Fingerprints]:
     """Read an FPS file of any size in consecutive pieces, each of about `chunk_bytes` of memory or less.
 
@@ -166,15 +197,16 @@ def iter_fps(
     2
     """
     with reporting(progress, "reading") as advance:
-        yield from _chunks(path, chunk_bytes, advance)
+        yield from _chunks(Source.of(path, encoding), chunk_bytes, advance)
 
 
-def read_fps(path: PathLike, *, progress: ProgressOption = False) -> Fingerprints:
+def read_fps(path: PathLike, *, encoding: str | None = None, progress: ProgressOption = False) -> Fingerprints:
     """Read an FPS file, gzipped or not, with its ids and its fingerprint type.
 
     Bit B of a record is bit B % 8 of byte B // 8. The width is the header's `num_bits`, or else 8 times the
-    first record's bytes. Blank lines, spaces around an id and fields after it are ignored. A file with no
-    records gives empty `Fingerprints`.
+    first record's bytes. Blank lines, spaces around an id and fields after it are ignored. Records of hex
+    digits alone have their row numbers as ids, from "0". A file with no records gives empty `Fingerprints`.
+    `path` may be a pipe, or "-" for standard input, and `encoding` is that of a file that is not UTF-8.
 
     Raises
     ------
@@ -192,7 +224,7 @@ def read_fps(path: PathLike, *, progress: ProgressOption = False) -> Fingerprint
     (['a', 'b'], [[1, 0, 1], [0, 1, 1]])
     """
     with reporting(progress, "reading") as advance:
-        (fingerprints,) = _chunks(path, math.inf, advance)
+        (fingerprints,) = _chunks(Source.of(path, encoding), math.inf, advance)
     return fingerprints
 
 
@@ -205,7 +237,7 @@ def _checked_ids(fingerprints: Fingerprints, rows: slice) -> list[str]:
     return ids
 
 
-def dump_fps(file: BinaryIO, fingerprints: Fingerprints) -> None:
+def dump_fps(file: BinaryIO, fingerprints: Fingerprints, with_header: bool = True) -> None:
     """Write an FPS header and records to an open file."""
     if len(fingerprints) and not fingerprints.n_bits:
         raise ValueError("fingerprints has a width of 0 bits, which FPS cannot hold")
@@ -214,7 +246,7 @@ def dump_fps(file: BinaryIO, fingerprints: Fingerprints) -> None:
         header.append(f"#num_bits={fingerprints.n_bits}\n")
     if fingerprints.fp_type:
         header.append(f"#type={' '.join(fingerprints.fp_type.split())}\n")
-    file.write("".join(header).encode())
+    file.write("".join(header).encode() * with_header)
     n_bytes = -(-fingerprints.n_bits // 8)
     table = fingerprints.to("cpu").words.view(np.uint8)[:, :n_bytes]
     for rows in spans(len(table), BLOCK_BYTES // (2 * n_bytes + ID_BYTES)):
@@ -246,5 +278,6 @@ def write_fps(path: PathLike, fingerprints: Fingerprints) -> None:
             f"fingerprints must be Fingerprints, not {type(fingerprints).__name__}; "
             "make them with Fingerprints.from_dense, from_packed or from_rdkit"
         )
+    require_suffix(path, ".fps")
     with open_output(path) as file:
         dump_fps(file, fingerprints)

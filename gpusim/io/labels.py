@@ -1,29 +1,28 @@
-"""Label files: one label to a line, a table of id and label, or .npy."""
+"""Label files: one label to a line, a column of a table, or .npy."""
 
 import os
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import read_array
+from ..runtime.limits import require_memory
+from .arrays import NPY_MAGIC, read_array
 from .cells import SPREADSHEET_ERROR
-from .source import FileFormatError, PathLike, format_suffix, read_text
-from .tables import ID_NAMES, SPACES, Row, Table, columns_named, listing, name_patterns
+from .columns import Column, all_differ
+from .label_layout import Doubt, Keys, LabelLayout, label_layout
+from .source import FileFormatError, PathLike, Source, format_suffix
+from .tables import Stated, TextTable
 
-_NUMBERED = r"( ?(id|label|number|no|name|index))?"
-LABEL_NAMES = (
-    rf"(cluster|label)s?{_NUMBERED}",
-    rf"(class|group|family|series|category|community|partition|assignment){_NUMBERED}",
-)
 NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][+-]?[0-9]{1,2})?")
 # What pandas, R, databases and spreadsheets write where there is no value.
-MISSING = re.compile(rf"|n/?a|<na>|nan|null|{SPREADSHEET_ERROR}", re.IGNORECASE)
+EXACTLY_MISSING = re.compile(rf"|N/?A|n/a|<NA>|NaN|nan|null|NULL|{SPREADSHEET_ERROR}")
+MISSING = re.compile(EXACTLY_MISSING.pattern, re.IGNORECASE)
+TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
+CELL_BYTES = 100  # what Python takes to hold a short cell and its line's number
+FEW_LABELS = 8  # so few may all differ by chance
 
 
 class Labels(NamedTuple):
@@ -32,72 +31,23 @@ class Labels(NamedTuple):
     path: str
     values: np.ndarray
     ids: list[str] | None = None
-    gaps: tuple[int, ...] = ()  # the items that an empty line precedes, in a file without ids
+    lines: np.ndarray | None = None  # of the items
+    row_numbers: list[str] | None = None  # a data frame's row numbers, which are ids only if the other file has the same
+    keys: tuple[list[str], ...] = ()  # other columns that tell the rows apart
+    doubt: Doubt = Doubt.NONE
+    account: str | None = None  # what was taken, if there was a choice
 
-
-class _Layout(NamedTuple):
-    first_line: int
-    width: int
-    label_at: int
-    id_at: int | None
-
-
-def _find_header(head: list[Row], id_names: Sequence[str], label_names: Sequence[str]) -> Row | None:
-    """The first row that names a column, unless what is above it, or the name itself, looks like data."""
-    cell_counts = Counter(cell for row in head for cell in row.cells)
-    for index, row in enumerate(head):
-        # Alone on its line, "drug" or "sample" is more likely a label than the name of an id column.
-        sure_id_names = id_names if row.n_filled > 1 else id_names[:1]
-        named = [columns_named(row.cells, names) for names in (label_names, sure_id_names)]
-        following = head[index + 1 : index + 2]
-        if not any(cell_counts[row.cells[at]] == 1 for columns in named for at in columns):
-            continue
-        if following and 2 * row.n_filled <= following[0].n_filled - (len(row.cells) > 1):
-            continue  # a title
-        is_set_apart = index == 0 or row.line > head[index - 1].line + 1
-        is_whole = row.n_filled > 1 and (all(named) or all(above.n_filled < 2 for above in head[:index]))
-        if is_whole or (is_set_apart and (index == 0 or named[0])):
-            return row
-    return None
-
-
-def _layout(table: Table, head: list[Row], label_column: str | None, id_column: str | None) -> _Layout:
-    header = _find_header(head, name_patterns(id_column, ID_NAMES), name_patterns(label_column, LABEL_NAMES))
-    width = Counter(len(row.cells) for row in head).most_common(1)[0][0]
-    if header is None and width <= 2 and label_column is id_column is None:
-        if not head[0].cells[0] and width == len(head[0].cells):  # pandas and R leave the index unnamed
-            return _Layout(head[0].line + 1, 2, 1, 0)
-        width = max(width, min(2, len(head[0].cells)))
-        return _Layout(head[0].line, width, width - 1, 0 if width == 2 else None)
-    header = header or head[0]
-    width = len(header.cells)
-    label_at = table.find_column(header, "label", label_column, LABEL_NAMES)
-    id_at = table.find_column(header, "id", id_column, ID_NAMES, [] if label_at is None else [label_at])
-    others = [at for at in range(width) if at not in (label_at, id_at)]
-    if label_at is None and len(others) == 1:
-        label_at = others.pop()
-    if label_at is None:
-        cause = f"none of {listing(header.cells, 12)} names the labels; add a header, or use --label-column"
-        raise FileFormatError(table.path, header.line, cause)
-    if id_at is None and len(others) == 1:
-        id_at = others.pop()
-    if id_at is None and others:
-        cause = f"none of {listing(header.cells, 12)} names the ids; add a header, or use --id-column"
-        raise FileFormatError(table.path, header.line, cause)
-    return _Layout(header.line + 1, width, label_at, id_at)
-
-
-def _split(path: PathLike) -> tuple[Table, list[Row]]:
-    # macOS stores an accent apart from its letter, and the two spellings must match.
-    table = Table.split(path, unicodedata.normalize("NFC", read_text(path)))
-    head = table.head()
-    if head and 2 * sum(len(row.cells) == 1 for row in head) > len(head):
-        # As labels, lines whose first words all differ would put each item in a cluster of its own.
-        words = [row.cells[0].split() for row in head]
-        if all(len(pair) == 2 for pair in words) and len({pair[0] for pair in words}) == len(words) > 1:
-            table = Table(path, table.lines, SPACES)
-            head = table.head()
-    return table, head
+    def without_first(self) -> "Labels":
+        """The other reading, in which the first item is a header."""
+        assert self.lines is not None
+        return self._replace(
+            values=_values(list(map(str, self.values[1:]))),
+            ids=self.ids and self.ids[1:],
+            lines=self.lines[1:],
+            keys=tuple(cells[1:] for cells in self.keys),
+            doubt=Doubt.NONE,
+            account=f"header on line {self.lines[0]}",
+        )
 
 
 def as_label(text: str) -> int | str:
@@ -113,41 +63,57 @@ def _values(texts: list[str]) -> np.ndarray:
     return np.fromiter(map(labels.__getitem__, texts), np.int64 if are_numbers else object, len(texts))
 
 
-def _read_npy(path: PathLike) -> np.ndarray:
+def _read_npy(path: Source) -> np.ndarray:
     array = read_array(path)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
-    if array.ndim != 1 or not array.size or array.dtype.kind not in "biufUS":
-        cause = f"labels must be a vector of numbers or strings, not {array.dtype} of shape {array.shape}"
+    if array.ndim == 2 and array.shape[0] == 1:
+        array = array[0]
+    if not array.ndim or not array.size or array.dtype.kind not in "biufUS":
+        cause = f"labels must be a vector or an image of numbers or strings, not {array.dtype} of shape {array.shape}"
         raise FileFormatError(path, None, cause)
     if array.dtype.kind in "US":
-        return _values((np.char.decode(array, "latin-1") if array.dtype.kind == "S" else array).tolist())
+        return _values(
+            (np.char.decode(array, "latin-1") if array.dtype.kind == "S" else array).ravel().tolist()
+        ).reshape(array.shape)
     if array.dtype.kind == "f" and len(missing := np.flatnonzero(~np.isfinite(array))):
-        raise FileFormatError(path, None, f"label {missing[0]} is missing ({array[missing[0]]}); fill it in")
+        raise FileFormatError(path, None, f"label {missing[0]} is missing ({array.flat[missing[0]]}); fill it in")
     return array
 
 
-def _check_texts(path: PathLike, lines: list[int], texts: list[str], has_header: bool, noise: str | None) -> None:
-    words = [text for text in dict.fromkeys(texts) if not NUMBER.fullmatch(text) and text != noise]
-    for text in filter(MISSING.fullmatch, words):
+def _refuse_missing(path: PathLike, lines: list[int], texts: list[str], allowed: list[str], exact: bool) -> None:
+    for text in filter((EXACTLY_MISSING if exact else MISSING).fullmatch, dict.fromkeys(texts)):
+        if text not in allowed:
+            is_word = not EXACTLY_MISSING.fullmatch(text)
+            cause = (
+                f"the label is missing ({text!r}); fill it in, delete the line if it is a title or a note, "
+                f"{'keep it with --exact-labels, ' * is_word}or count such items as noise with --noise {text!r}"
+            )
+            raise FileFormatError(path, lines[texts.index(text)], cause)
+
+
+def _refuse_unrepeated(path: PathLike, line: int, values: np.ndarray, found: LabelLayout) -> None:
+    """Labels repeat. Text that never does is more likely ids, scores, or lines that were not split."""
+    if values.dtype != object or len(values) < 2 or not all_differ(values[:1000].tolist()):
+        return
+    has_ids = Keys.IDS in found.keys or Keys.INDEX in found.keys
+    odd = re.compile(r"[^\w-]" if len(values) > 3 else r"[^\w.-]")
+    are_odd = len(values) > FEW_LABELS or any(map(odd.search, map(str, values)))
+    is_suspect = (found.layout.width > 1 and not has_ids) or (are_odd and not found.label_is_named)
+    if is_suspect and all_differ(values.tolist()):
+        at = found.layout.columns[0] + 1
         cause = (
-            f"the label is missing ({text!r}); fill it in, delete the line if it is a title or a note, "
-            f"or count such items as noise with --noise {text!r}"
+            f"no label occurs twice, from {str(values[0])[:60]!r} on; check --separator and --label-column, "
+            f"or pass --label-column {at} if each item is a cluster of its own"
         )
-        raise FileFormatError(path, lines[texts.index(text)], cause)
-    if not has_header and words == texts[:1] and len(texts) > 2 and texts.count(texts[0]) == 1:
-        cause = (
-            f"{texts[0][:60]!r} is the only label that is not a number; if it is a header, name it with "
-            "--label-column, and if it is a label, add a header with a column named 'label'"
-        )
-        raise FileFormatError(path, lines[0], cause)
+        raise FileFormatError(path, line, cause)
 
 
 def _refuse_look_alikes(path: PathLike, lines: list[int], texts: list[str]) -> None:
     """'Kinase' beside 'kinase' may be a slip or a second cluster, and only the user knows."""
     first_spelling: dict[str, str] = {}
     for text in dict.fromkeys(texts):
-        plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+        plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip('"').rstrip(".")
         other = first_spelling.setdefault(plain.lstrip("0") if plain.isdigit() else plain, text)
         if other is not text and as_label(other) != as_label(text):
             cause = (
@@ -157,65 +123,63 @@ def _refuse_look_alikes(path: PathLike, lines: list[int], texts: list[str]) -> N
             raise FileFormatError(path, lines[texts.index(text)], cause)
 
 
+def _composed(cells: list[str]) -> list[str]:
+    """macOS stores an accent apart from its letter, and the two spellings must match."""
+    return cells if "".join(cells).isascii() else [unicodedata.normalize("NFC", cell) for cell in cells]
+
+
+def _read_columns(table: TextTable, found: LabelLayout) -> tuple[list[int], list[list[str]]]:
+    lines, columns = list[int](), [list[str]() for _ in found.layout.columns]
+    for block in table.blocks(found.layout):
+        if block.share and not lines:
+            n_cells = len(block.lines) * len(columns) / block.share
+            require_memory(int(CELL_BYTES * n_cells), str(table.source), "Save the labels as .npy.")
+        lines += block.lines
+        for column, cells in zip(columns, block.columns, strict=True):
+            column += _composed(cells)
+    return lines, columns
+
+
 def read_labels(
     path: PathLike,
     *,
-    label_column: str | None = None,
-    id_column: str | None = None,
+    label_column: Column | None = None,
+    id_column: Column | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    quotes: bool | None = None,
+    encoding: str | None = None,
     noise: str | None = None,
+    ignore: str | None = None,
     exact: bool = False,
 ) -> Labels:
-    """The labels of a file, with their ids if it is a table."""
-    if format_suffix(path) == ".npy":
-        return Labels(os.fspath(path), _read_npy(path))
-    table, head = _split(path)
-    if not head:
-        raise FileFormatError(path, None, "the file holds no labels")
-    first_line, width, label_at, id_at = _layout(table, head, label_column, id_column)
-    lines, (texts, *rest) = table.columns(first_line, width, [label_at] if id_at is None else [label_at, id_at])
+    """The labels of a file, with their ids if it has any. `noise` and `ignore` may be words for a missing value."""
+    source, plain = Source(path, encoding), [label for label in (noise, ignore) if label is not None]
+    if format_suffix(source) == ".npy" or source.peek().startswith(NPY_MAGIC):
+        return Labels(os.fspath(source), _read_npy(source))
+    with TextTable(source, Stated(separator, header, quotes)) as table:
+        found = label_layout(table, label_column, id_column, plain)
+        lines, (texts, *keys) = _read_columns(table, found)
     if not texts:
-        raise FileFormatError(path, None, "the file holds a header and no labels")
-    _check_texts(path, lines, texts, lines[0] > head[0].line, noise)
+        raise FileFormatError(source, None, "the file holds a header and no labels")
+    _refuse_missing(source, lines, texts, plain, exact)
     if not exact:
-        _refuse_look_alikes(path, lines, texts)
+        _refuse_look_alikes(source, lines, texts)
     values = _values(texts)
-    if not rest:
-        gaps = tuple(item for item, (above, line) in enumerate(pairwise(lines), 1) if line > above + 1)
-        return Labels(os.fspath(path), values, gaps=gaps)
-    if not all(rest[0]):
-        raise FileFormatError(path, lines[rest[0].index("")], "the id is missing")
-    return Labels(os.fspath(path), values, rest[0])
+    if label_column is None:
+        _refuse_unrepeated(source, lines[0], values, found)
+    by_kind = dict(zip(found.keys, keys, strict=True))
+    ids, numbers = by_kind.get(Keys.IDS), by_kind.get(Keys.INDEX)
+    if numbers and not (numbers[0] in ("0", "1") and numbers == _counting(int(numbers[0]), len(numbers))):
+        ids, numbers = ids or numbers, None
+    if ids and TOTAL.fullmatch(ids[-1]) and id_column is None:
+        cause = f"{ids[-1]!r} looks like a row of totals; delete it, or name the ids with --id-column to keep it"
+        raise FileFormatError(source, lines[-1], cause)
+    if ids and not all(ids):
+        raise FileFormatError(source, lines[ids.index("")], "the id is missing; fill it in, or pass --id-column none")
+    unsure = tuple(cells for kind, cells in zip(found.keys, keys, strict=True) if kind is Keys.UNSURE)
+    return Labels(os.fspath(source), values, ids, np.array(lines), numbers, unsure, found.doubt, found.account)
 
 
-def _refuse_repeats(labels: Labels) -> None:
-    if labels.ids is not None and len(set(labels.ids)) < len(labels.ids):
-        repeated = listing([name for name, count in Counter(labels.ids).items() if count > 1])
-        cause = f"ids repeat, so rows cannot be matched: {repeated} (with no header, the id comes first)"
-        raise FileFormatError(labels.path, None, cause)
-
-
-def _lone_ids(labels: Labels, other: Labels) -> Iterator[str]:
-    known = set(other.ids or ())
-    if lone := [name for name in labels.ids or () if name not in known]:
-        yield f"only {labels.path} has {listing(lone)}"
-
-
-def align(a: Labels, b: Labels) -> tuple[np.ndarray, np.ndarray]:
-    """The two files' labels, item by item: matched by id if both have ids, and otherwise by row."""
-    if a.ids is not None and b.ids is not None and a.ids != b.ids:
-        row_of_id = dict(zip(b.ids, range(len(b.ids)), strict=True))
-        order = np.fromiter(map(row_of_id.get, a.ids, repeat(-1)), np.int64, len(a.ids))
-        if np.array_equal(np.sort(order), np.arange(len(b.ids))):
-            return a.values, b.values[order]
-    _refuse_repeats(a)
-    if a.ids != b.ids:
-        _refuse_repeats(b)
-        if a.ids is not None and b.ids is not None:
-            differences = ", and ".join([*_lone_ids(a, b), *_lone_ids(b, a)])
-            raise ValueError(f"the two files must have the same ids, but {differences}")
-    hint = "; an empty line is skipped, so it may stand for a missing label" if a.gaps or b.gaps else ""
-    if len(a.values) != len(b.values):
-        raise ValueError(f"{a.path} has {len(a.values):,} labels and {b.path} has {len(b.values):,}{hint}")
-    if a.gaps and b.gaps and a.gaps != b.gaps:
-        raise ValueError(f"{a.path} and {b.path} have empty lines in different places{hint}")
-    return a.values, b.values
+def _counting(first: int, count: int) -> list[str]:
+    return list(map(str, range(first, first + count)))

@@ -1,157 +1,197 @@
-"""Fingerprints of SMILES strings, made by RDKit on every core."""
+"""Files of molecules as fingerprints, whole or a piece at a time."""
 
-import os
-import signal
-import threading
+from __future__ import annotations
+
+import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING
 
-from ..runtime.extras import import_extra
-from ..runtime.progress import Advance
-from ..runtime.threads import get_num_threads, spans
+from ..fp_types import Recipe
+from ..fingerprints.molecules import BATCH_SIZES, MoleculeRows, fingerprint_texts, rows_of, with_ids
+from ..fingerprints.parsing import MolfileParser, SmilesParser
+from ..runtime.limits import require_memory
+from ..runtime.progress import ProgressOption, reporting
+from ..runtime.threads import spans
+from .columns import Column
+from .fps import ID_BYTES
+from .sdf import sdf_blocks
+from .smiles import smiles_blocks
+from .source import FileFormatError, PathLike, Source
+from .tables import Records, Stated
 
-KINDS = ("morgan", "path", "maccs")
-MACCS_BITS = 167  # RDKit leaves bit 0 unused
-MAX_BITS, MAX_RADIUS = 1 << 20, 100
-# Ctrl-C waits for the batches under way, which must take well under a second.
-BATCH_SIZES = {"morgan": 128, "path": 32, "maccs": 32}
-BATCHES_AHEAD = 3  # for each process
+if TYPE_CHECKING:
+    from ..fingerprints.molecules import Parser
 
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to make a fingerprint. None takes RDKit's usual value: 2,048 bits, and radius 2."""
-
-    kind: str = "morgan"
-    bits: int | None = None
-    radius: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise ValueError(f"fingerprint must be one of {', '.join(KINDS)}, not {self.kind!r}")
-        if self.radius is not None and self.kind != "morgan":
-            raise ValueError(f"radius applies to Morgan fingerprints only; leave it out for {self.kind}")
-        if self.bits is not None and self.kind == "maccs":
-            raise ValueError(f"MACCS keys always have {MACCS_BITS} bits; leave out bits")
-        if not 1 <= self.n_bits <= MAX_BITS:
-            raise ValueError(f"bits must be from 1 to {MAX_BITS:,}, not {self.bits}")
-        if not 0 <= self.morgan_radius <= MAX_RADIUS:
-            raise ValueError(f"radius must be from 0 to {MAX_RADIUS}, not {self.radius}")
-
-    @property
-    def n_bits(self) -> int:
-        return MACCS_BITS if self.kind == "maccs" else 2048 if self.bits is None else self.bits
-
-    @property
-    def morgan_radius(self) -> int:
-        return 2 if self.radius is None else self.radius
-
-    @property
-    def fp_type(self) -> str:
-        """The FPS `type`. Morgan and path have chemfp's names, so that its files compare with ours."""
-        if self.kind == "morgan":
-            settings = f"radius={self.morgan_radius} fpSize={self.n_bits}"
-            return f"RDKit-Morgan/1 {settings} useFeatures=0 useChirality=0 useBondTypes=1"
-        if self.kind == "path":
-            return f"RDKit-Fingerprint/2 minPath=1 maxPath=7 fpSize={self.n_bits} nBitsPerHash=2 useHs=1"
-        return "RDKit-MACCS167"
+OnInvalid = Callable[[FileFormatError], object] | None
 
 
-@cache
-def _parser() -> Callable[[str], Any]:
-    chem = import_extra("rdkit.Chem", "rdkit", "reading SMILES")
-    settings = chem.SmilesParserParams()
-    settings.parseName = False  # or "CC O" would be ethane named O
-    return lambda smiles: chem.MolFromSmiles(smiles, settings)
+class InvalidMoleculeError(FileFormatError):
+    """A record that gives no molecule."""
+
+    may_be_header = False
 
 
-def _parse(smiles: str) -> Any:
-    # RDKit takes the empty string for a molecule, and drops other characters from either end.
-    return _parser()(smiles) if smiles and smiles.isascii() and smiles.isprintable() else None
+def _batches(blocks: Iterable[Records], size: int, sent: deque[Records]) -> Iterator[list[str]]:
+    """The molecules' texts for the workers. The rest of each batch waits in `sent`."""
+    for lines, (texts, *ids), share in blocks:
+        for part in spans(len(lines), size):
+            batch = texts[part]
+            sent.append(
+                Records(lines[part], [ids[0][part] if ids else [""] * len(batch)], share * len(batch) / len(lines))
+            )
+            yield batch
 
 
-def _quiet() -> Any:
-    """The context in which RDKit prints nothing."""
-    return import_extra("rdkit.rdBase", "rdkit", "reading SMILES").BlockLogs()
+class _Piece:
+    """The molecules that have been read since the last piece was taken."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._empty, self._has_numbers = rows_of(recipe, []), False
+        self.rows, self.ids, self.n_bytes = list[MoleculeRows](), list[str | int](), 0
+
+    def take(self) -> MoleculeRows:
+        """A molecule with no id has its position, in a form that none of the file's own ids has."""
+        self._has_numbers = self._has_numbers or any(isinstance(name, str) and name.isdecimal() for name in self.ids)
+        prefix = "row_" * self._has_numbers
+        ids = [name if isinstance(name, str) else f"{prefix}{name}" for name in self.ids]
+        rows = with_ids(self._empty.concatenate([self._empty, *self.rows]), ids)
+        self.rows, self.ids, self.n_bytes = [], [], 0
+        return rows
 
 
-def is_molecule(text: str) -> bool:
-    with _quiet():
-        return _parse(text) is not None
+def molecule_pieces(
+    source: Source,
+    blocks: Iterator[Records],
+    parser: Parser,
+    recipe: Recipe,
+    on_invalid: OnInvalid,
+    progress: ProgressOption,
+    chunk_bytes: float = math.inf,
+) -> Iterator[MoleculeRows]:
+    """The fingerprints of a file's records, in one or more pieces of about `chunk_bytes`."""
+    sent, piece, position, n_read = deque[Records](), _Piece(recipe), 0, 0
+    batches = fingerprint_texts(recipe, parser, _batches(blocks, BATCH_SIZES[recipe.kind], sent))
+    with reporting(progress, "fingerprints") as advance, closing(batches):
+        for rows, faults in batches:
+            lines, (ids,), share = sent.popleft()
+            for at, cause in faults.items():
+                error = InvalidMoleculeError(source, lines[at], cause)
+                error.may_be_header = parser is SmilesParser and position + at == 0
+                if on_invalid is None:
+                    raise error
+                on_invalid(error)
+            n_bytes = rows.nbytes + ID_BYTES * len(rows)
+            if share and not position:
+                advice = "Split the file, or save it as a library with `gpusim index`."
+                require_memory(int(2 * min(chunk_bytes, n_bytes / share)), f"fingerprinting {source}", advice)
+            if len(rows) and piece.n_bytes >= chunk_bytes:
+                yield piece.take()
+            piece.rows.append(rows)
+            piece.ids += [name or position + at for at, name in enumerate(ids) if at not in faults]
+            piece.n_bytes += n_bytes
+            position, n_read = position + len(lines), n_read + len(rows)
+            advance(share)
+    if position and not n_read:
+        kind = "SMILES" if parser is SmilesParser else "records"
+        raise FileFormatError(source, None, f"none of its {kind} can be parsed; is it a file of molecules?")
+    yield piece.take()
 
 
-def why_invalid(smiles: str) -> str:
-    """The cause, for a SMILES that gives no molecule."""
-    if not smiles:
-        return "the SMILES is missing"
-    from rdkit import Chem
-
-    with _quiet():
-        unchecked = Chem.MolFromSmiles(smiles, sanitize=False) if smiles.isascii() else None
-        problems = () if unchecked is None else Chem.DetectChemistryProblems(unchecked)
-    reason = " ".join(problems[0].Message().split()) if problems else "this is not SMILES syntax"
-    return f"RDKit cannot parse {smiles[:80]!r}: {reason[:120]}"
+def _untold(account: str) -> None:
+    """Only the commands say which columns they took."""
 
 
-@cache
-def _generator(recipe: Recipe) -> Callable[[Any], Any]:
-    from rdkit.Chem import rdFingerprintGenerator as generators
-    from rdkit.Chem.rdMolDescriptors import GetMACCSKeysFingerprint
+def read_smiles(
+    path: PathLike,
+    *,
+    fingerprint: str = "morgan",
+    bits: int | None = None,
+    radius: int | None = None,
+    counts: bool = False,
+    chirality: bool = False,
+    features: bool = False,
+    smiles_column: Column | None = None,
+    id_column: Column | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    quotes: bool | None = None,
+    encoding: str | None = None,
+    on_invalid: OnInvalid = None,
+    progress: ProgressOption = False,
+) -> MoleculeRows:
+    """Fingerprint the molecules of a SMILES file or table, gzipped or not. This needs the `rdkit` extra.
 
-    if recipe.kind == "maccs":
-        return GetMACCSKeysFingerprint
-    if recipe.kind == "path":
-        return generators.GetRDKitFPGenerator(fpSize=recipe.n_bits).GetFingerprint
-    return generators.GetMorganGenerator(radius=recipe.morgan_radius, fpSize=recipe.n_bits).GetFingerprint
+    The separator, the header and the columns are inferred and checked against the content, unless they are
+    stated. A file that can be read in two ways is an error that names the option to give.
+    Large files use a process for each of `get_num_threads()`, so call this under `if __name__ == "__main__"`.
 
+    Parameters
+    ----------
+    path : path
+        A file or a pipe, or "-" for standard input.
+    fingerprint, bits, radius, counts, chirality, features
+        As for `fingerprint_molecules`.
+    smiles_column, id_column : str or int, optional
+        A column's name, or its number from 1; for the ids also "none". A molecule with no id has its position
+        among the molecules, from 0: "5", or "row_5" if other ids are numbers.
+    separator : "tab", "comma", "semicolon", "space", "none" or a character, optional
+    header : bool, optional
+        Whether a row names the columns.
+    quotes : bool, optional
+        Whether quotation marks enclose cells, as in CSV, or are text.
+    encoding : str, optional
+        Of a file that is not UTF-8.
+    on_invalid : callable, optional
+        Called with the error for each SMILES that RDKit cannot parse, which is then left out. By default
+        the first such error is raised.
 
-def _fingerprint_batch(recipe: Recipe, batch: Sequence[str]) -> list[bytes | None]:
-    with _quiet():
-        from rdkit.DataStructs import BitVectToBinaryText
-
-        make = _generator(recipe)
-        return [None if mol is None else BitVectToBinaryText(make(mol)) for mol in map(_parse, batch)]
-
-
-def _start_worker() -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
-    from multiprocessing import parent_process
-
-    def follow_parent() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=follow_parent, daemon=True).start()
-
-
-def _map_in_processes(work: Callable[[Any], Any], batches: Sequence[Any], n_processes: int) -> Iterator[Any]:
-    """`map` that submits only a little ahead, and so has nothing to cancel when it is stopped.
-
-    Cancelling races with the death of a worker in `ProcessPoolExecutor`, which then prints a traceback.
+    Examples
+    --------
+    >>> import gpusim.io, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "two.smi")
+    ...     _ = path.write_text("CCO ethanol\\nCC(=O)O acetic acid\\n")
+    ...     gpusim.io.read_smiles(path).ids
+    ['ethanol', 'acetic acid']
     """
-    from concurrent.futures import Future, ProcessPoolExecutor
-
-    under_way: deque[Future[Any]] = deque()
-    with ProcessPoolExecutor(n_processes, initializer=_start_worker) as pool:
-        for batch in batches:
-            under_way.append(pool.submit(work, batch))
-            if len(under_way) >= BATCHES_AHEAD * n_processes:
-                yield under_way.popleft().result()
-        for future in under_way:
-            yield future.result()
+    recipe, source = Recipe.of(fingerprint, bits, radius, counts, chirality, features), Source.of(path, encoding)
+    with closing(smiles_blocks(source, Stated(separator, header, quotes), smiles_column, id_column, _untold)) as blocks:
+        (rows,) = molecule_pieces(source, blocks, SmilesParser, recipe, on_invalid, progress)
+    return rows
 
 
-def fingerprint_rows(smiles: Sequence[str], recipe: Recipe, advance: Advance) -> Generator[bytes | None, None, None]:
-    """The packed bytes of each SMILES in order, or None where it gives no molecule."""
-    batches = [smiles[rows] for rows in spans(len(smiles), BATCH_SIZES[recipe.kind])]
-    n_processes = min(get_num_threads(), len(batches) // BATCHES_AHEAD)  # processes, as RDKit holds the GIL
-    work = partial(_fingerprint_batch, recipe)
-    for rows in _map_in_processes(work, batches, n_processes) if n_processes > 1 else map(work, batches):
-        yield from rows
-        advance(len(rows) / len(smiles))
+def read_sdf(
+    path: PathLike,
+    *,
+    fingerprint: str = "morgan",
+    bits: int | None = None,
+    radius: int | None = None,
+    counts: bool = False,
+    chirality: bool = False,
+    features: bool = False,
+    id_column: str | None = None,
+    encoding: str | None = None,
+    on_invalid: OnInvalid = None,
+    progress: ProgressOption = False,
+) -> MoleculeRows:
+    """Fingerprint the molecules of an SD file, gzipped or not, without their hydrogen atoms, as RDKit reads them.
+
+    The options are those of `read_smiles`. `id_column` names a data field, or "_Name" for the records' titles. By
+    default the ids are the titles, or, if those are blank or alike, a field that is named like an id.
+
+    Examples
+    --------
+    >>> import gpusim, pathlib, tempfile
+    >>> from rdkit import Chem
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "one.sdf")
+    ...     _ = path.write_text(Chem.MolToMolBlock(Chem.MolFromSmiles("CCO ethanol")) + "$$$$\\n")
+    ...     gpusim.read_sdf(path).ids
+    ['ethanol']
+    """
+    recipe, source = Recipe.of(fingerprint, bits, radius, counts, chirality, features), Source.of(path, encoding)
+    with closing(sdf_blocks(source, id_column, _untold)) as blocks:
+        (rows,) = molecule_pieces(source, blocks, MolfileParser, recipe, on_invalid, progress)
+    return rows

@@ -1,168 +1,201 @@
-"""SMILES files: one molecule to a line, or a column of a table."""
+"""The records of a SMILES file: one molecule to a line, or a column of a table."""
 
 import re
-from collections.abc import Callable
-from contextlib import closing
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
-import numpy as np
-
-from ..fingerprints import Fingerprints
-from ..runtime.limits import require_memory
-from ..runtime.progress import ProgressOption, reporting
-from .cells import SPREADSHEET_ERROR, unescape
-from .molecules import Recipe, fingerprint_rows, is_molecule, why_invalid
-from .source import FileFormatError, PathLike, format_suffix, read_text
-from .tables import HEAD_ROWS, ID_NAMES, SPACES, Row, Table, columns_named, name_patterns
+from ..fingerprints.parsing import is_smiles, looks_like_smiles
+from .columns import (
+    ID_NAMES,
+    OTHER_ID_NAME,
+    Column,
+    are_distinct_words,
+    are_numbers,
+    best_ranked,
+    given_name,
+    listing,
+    name_ranks,
+)
+from .dialects import SPACES, Dialect
+from .source import Source, format_suffix
+from .tables import Head, Records, Stated, TableLayout, TextRow, TextTable
 
 LINE_SUFFIXES = (".smi", ".smiles", ".ism", ".can", ".cxsmiles")
 SUFFIXES = (*LINE_SUFFIXES, ".csv", ".tsv", ".txt")
-_SMILES = r"((canonical|can|isomeric|iso|connectivity|standardi[sz]ed|std|parent|rdkit|cx) ?)*smiles"
-SMILES_NAMES = ("smiles", f"{_SMILES}|smi|smile", r"(.* )?smiles( .*)?")
-# ChemAxon's extension stands between a SMILES and its id.
-CX_EXTENSION = re.compile(r"\|[^|]*\|\s*")
-COMMENT = re.compile(rf"(?!{SPREADSHEET_ERROR})#")
+_STYLE = r"((canonical|can|connectivity|standardi[sz]ed|std|parent|rdkit|cx) ?)*"
+# The surest first. An isomeric SMILES is the whole molecule, where PubChem's canonical one has no isotopes.
+SURE_NAMES = ("smiles", rf"{_STYLE}iso(meric)? ?{_STYLE}smiles", f"{_STYLE}smiles|smi|smile")
+VAGUE_NAME = r"(chemical )?structures?|mol|molecules?|compounds?|ligands?|drugs?"
+ANY_NAME = r"(.* )?smiles( .*)?"  # such as scaffold_smiles, which may be another molecule than the row's
+FLAG_LENGTH = 2  # "N" for no, or "B" for a class, is a molecule too
+_WORDS = re.compile(r"[^\W\d][\w .-]*")
+_EXTENDED = re.compile(r'[^"]*[^\s"] \|[^\s|][^|]*\|')  # a SMILES with an extension, outside quotation marks
 
 
-class InvalidSmilesError(FileFormatError):
-    """A record whose SMILES gives no molecule."""
+def choose_ids(names: Sequence[str], columns: dict[int, list[str]], molecules: list[str]) -> tuple[int | None, int]:
+    """Of the columns that are named like ids, the surest whose cells tell the molecules apart; and their number."""
+    ranks = name_ranks(names, (*ID_NAMES, OTHER_ID_NAME))
+    named = [at for at in ranks if at in columns and (any(columns[at]) or not molecules)]
+
+    def differ(at: int) -> bool:
+        owners = {molecule for molecule, name in zip(molecules, columns[at], strict=True) if name}
+        return 2 * len(set(columns[at]) - {""}) > len(owners)
+
+    telling = list(filter(differ, named))
+    filled = [at for at in telling if 2 * sum(map(bool, columns[at])) >= len(molecules)]
+    return next(iter(filled or telling or [at for at in named if ranks[at] < len(ID_NAMES)]), None), len(named)
 
 
-class Records(NamedTuple):
-    lines: list[int]
-    smiles: list[str]
-    ids: list[str]  # empty where the file gives none
+class _SmilesReading:
+    """A head in one dialect, with the columns of it that hold molecules, and its header."""
 
+    def __init__(
+        self, head: Head, stated: Stated, given: tuple[Column | None, Column | None], parses: Callable[[str], bool]
+    ) -> None:
+        self.head, (self.smiles_column, self.id_column) = head, given
+        # Among bare words, a name must be sure: it may as well be part of a title, or of a record with a bad SMILES.
+        self._is_bare = head.dialect.separator == SPACES or format_suffix(head.source) in LINE_SUFFIXES
+        self.found = self._molecule_rows(parses)
+        self.header = None if stated.header is False else self._named_header() or self._unnamed_header()
+        if stated.header and head.rows:
+            self.header = self.header or head.first_whole_row()
+        self.names = self._names(self.header) if self.header else []
 
-def _split(path: PathLike) -> Table:
-    table = Table.split(path, read_text(path))
-    if format_suffix(path) in (".csv", ".tsv"):
-        return table
-    # A name after a space may hold commas, so it is what ends the SMILES that tells the separator.
-    lines = list(islice(filter(None, map(str.strip, table.lines)), HEAD_ROWS))
-    n_separated = sum(bool(re.match(rf'("[^"]*"|[^ ]*){re.escape(table.separator)}', line)) for line in lines)
-    is_lines = table.separator == "\t" and format_suffix(path) in LINE_SUFFIXES
-    return table if 2 * n_separated > len(lines) and not is_lines else Table(path, table.lines, SPACES)
+    def _molecule_rows(self, parses: Callable[[str], bool]) -> dict[int, list[TextRow]]:
+        """For each column that is mostly SMILES from its first one on, the rows that have one there."""
+        found, rows = {}, self.head.rows
+        for at in sorted({at for row in rows for at, cell in enumerate(row.cells) if cell and parses(cell)}):
+            hits = [row for row in rows if parses(row.cell(at))]
+            if 2 * len(hits) >= sum(row.line >= hits[0].line and bool(row.cell(at)) for row in rows):
+                found[at] = hits
+        return found
 
+    @property
+    def likely(self) -> list[int]:
+        """The columns of molecules, less those of mere letters if there are others."""
+        real = [at for at, rows in self.found.items() if any(len(row.cells[at]) > FLAG_LENGTH for row in rows)]
+        return real or list(self.found)
 
-def _find_header(table: Table, head: list[Row], smiles_column: str | None) -> Row | None:
-    """Of the rows above the first molecule, the one that best names a SMILES column."""
-    # Among words, "smiles" may as well be part of a title or of a bad record.
-    names = name_patterns(smiles_column, SMILES_NAMES[:2] if table.separator == SPACES else SMILES_NAMES)
-    candidates: list[tuple[int, int, Row]] = []
-    for row in head:
-        rank = next((rank for rank, name in enumerate(names) if columns_named(row.cells, [name])), None)
-        may_be_data = rank is None or candidates or (rank > 0 and is_molecule(row.cells[0]))
-        if may_be_data and any(map(is_molecule, row.cells)):
-            break
-        if rank is not None:
-            candidates.append((rank, -row.line, row))
-    return min(candidates)[2] if candidates else None
+    @property
+    def _first_molecule(self) -> float:
+        return min((self.found[at][0].line for at in self.likely), default=float("inf"))
 
+    def _patterns(self) -> Sequence[str]:
+        return given_name(self.smiles_column) or (*SURE_NAMES, VAGUE_NAME, *([] if self._is_bare else [ANY_NAME]))
 
-def _read_table(table: Table, header: Row, smiles_column: str | None, id_column: str | None) -> Records:
-    at = table.find_column(header, "SMILES", smiles_column, SMILES_NAMES)
-    assert at is not None  # the header was chosen for having it
-    id_at = table.find_column(header, "id", id_column, ID_NAMES, taken=[] if id_column else [at])
-    if table.separator == SPACES and at == 0 and (id_at is None or len(header.cells) == 2):
-        return _read_lines(table, header.line + 1)
-    width = len(header.cells)
-    other = 1 - at if id_at is None and width == 2 else id_at
-    lines, (smiles, *rest) = table.columns(header.line + 1, width, [at] if other is None else [at, other])
-    has_ids = id_at is not None or (rest and _look_like_ids(rest[0]))
-    return Records(lines, smiles, rest[0] if has_ids else [""] * len(lines))
+    def _names(self, header: TextRow) -> list[str]:
+        fits = 0 in self.likely or any(at in self.found for at in name_ranks(header.cells, self._patterns()))
+        return self.head.names(header, may_be_short=not fits)
 
+    def _named_header(self) -> TextRow | None:
+        """The row that best names a SMILES column, above that column's molecules."""
+        candidates, patterns, top = [], self._patterns(), self._first_molecule
+        for row in self.head.possible_headers():
+            for at, rank in name_ranks(row.cells, patterns).items():
+                if at in self.found and row.line < self.found[at][0].line:
+                    candidates.append((0, rank, -row.line, row))
+                elif at not in self.found and row.line < top and patterns[rank] != VAGUE_NAME:
+                    candidates.append((1, rank, -row.line, row))
+        return min(candidates)[-1] if candidates else None
 
-def _look_like_ids(cells: list[str]) -> bool:
-    """Whether a column of unknown name holds distinct words, and not measurements or classes."""
-    return len(set(cells)) == len(cells) and all(re.search(r"[^\W\d_eE]", cell) for cell in cells)
+    def _unnamed_header(self) -> TextRow | None:
+        """The row above the first molecule, if its other cells show that it is no record with a bad SMILES."""
+        top = self._first_molecule
+        if not (self.found and (above := [row for row in self.head.possible_headers() if row.line < top])):
+            return None
+        row, names = above[-1], self._names(above[-1])
+        words = [at for at, name in enumerate(names) if _WORDS.fullmatch(name) and not looks_like_smiles(name)]
+        id_names = given_name(self.id_column) or ((ID_NAMES[0], "name|title") if self._is_bare else ID_NAMES)
+        tops_numbers = not self._is_bare and any(are_numbers(self.head.column(at, row)) for at in words)
+        return row if self.likely[0] in words and (tops_numbers or name_ranks(names, id_names)) else None
 
+    def fit(self) -> tuple[int, int, bool, int]:
+        """How well this dialect fits. No separator is part of a SMILES, so a wrong one leaves few that parse."""
+        named = name_ranks(self.names, self._patterns())
+        is_sure = bool(name_ranks(self.names, given_name(self.smiles_column) or SURE_NAMES))
+        sizes = {at: sum(len(row.cells[at]) for row in rows) for at, rows in self.found.items()}
+        fits = [(2 if at in named else is_sure, len(self.found[at]), at == 0, sizes[at]) for at in self.likely]
+        return max(fits, default=(is_sure, 0, bool(named), len(self.names)))
 
-def _read_lines(table: Table, first_line: int) -> Records:
-    """Rows of a SMILES, then an id, then anything."""
-    records = Records([], [], [])
-    for line, cells in table.rows(first_line, width=2):
-        if any(map(str.strip, cells)) and not COMMENT.match(cells[0]):
-            name = cells[1].strip() if len(cells) > 1 else ""
-            records.lines.append(line)
-            records.smiles.append(cells[0].strip())
-            records.ids.append(CX_EXTENSION.sub("", name, count=1) if name.startswith("|") else name)
-    return records._replace(ids=unescape(records.ids))
+    def _smiles_at(self) -> tuple[int, bool]:
+        """The column of SMILES, and whether it was a choice."""
+        head, names, likely = self.head, self.names, self.likely
+        if self.smiles_column is not None:
+            return head.given_column(self.smiles_column, "SMILES", self.header, names) or 0, False
+        if self.header is None and (0 in likely or (self._is_bare and not likely)):
+            return 0, len(likely) > 1
+        sure = name_ranks(names, SURE_NAMES)
+        vague = {at: len(SURE_NAMES) - 1 for at in name_ranks(names, [VAGUE_NAME]) if at in likely}
+        best = best_ranked(vague | sure) or likely or list(name_ranks(names, [ANY_NAME]))
+        if len(best) == 1:
+            return best[0], list(sure) != best or bool(set(likely) - set(best))
+        if best:
+            columns = listing([names[at] if at < len(names) else at + 1 for at in best])
+            cause = f"the columns {columns} could each hold the SMILES"
+        else:
+            cause = f"no column is named SMILES or holds any, of {listing((self.header or head.rows[0]).cells, 8)}"
+        raise head.error(self.header, f"{cause}; choose with --smiles-column, or check --separator")
 
+    def _ids_at(self, at: int) -> tuple[int | None, bool]:
+        """The column of ids, if any, and whether it was a choice."""
+        head, names = self.head, self.names
+        if self.id_column is not None:
+            return head.given_column(self.id_column, "id", self.header, names), False
+        if self.header is None:
+            return (0, head.width > 2) if at else (1, False)
+        columns = {other: head.column(other, self.header) for other in range(len(names)) if other != at}
+        id_at, n_named = choose_ids(names, columns, head.column(at, self.header))
+        if id_at is not None:
+            return id_at, n_named > 1
+        if at == 0 and self._is_bare and head.width > 1:
+            return 1, False
+        unnamed = [other for other in columns if len(names) == 2 or (other == 0 and not names[0])]
+        id_at = next((other for other in unnamed if are_distinct_words(columns[other])), None)
+        return id_at, id_at is not None or n_named > 0
 
-def read_records(path: PathLike, smiles_column: str | None, id_column: str | None) -> Records:
-    table = _split(path)
-    head = [row for row in table.head() if table.separator != SPACES or not COMMENT.match(row.cells[0])]
-    if header := _find_header(table, head, smiles_column):
-        return _read_table(table, header, smiles_column, id_column)
-    if not head:
-        return Records([], [], [])
-    if (name := smiles_column or id_column) is not None:
-        raise FileFormatError(path, head[0].line, f"no header names both the SMILES and a column {name!r}")
-    if table.separator != SPACES and not is_molecule(head[0].cells[0]):
-        cause = (
-            f"no column is named SMILES, and the first cell, {head[0].cells[0][:60]!r}, is not a molecule; "
-            "name the column with --smiles-column, or add a header"
+    def layout(self) -> tuple[TableLayout, str | None]:
+        """The layout, and what to tell the user if there was a choice."""
+        head, header, dialect, names = self.head, self.header, self.head.dialect, self.names
+        at, chose_smiles = self._smiles_at()
+        id_at, chose_ids = self._ids_at(at)
+        columns = (at,) if id_at is None else (at, id_at)
+        width = max(len(names) or head.width, max(columns) + 1)
+        # A list is a SMILES, an id, and then anything. Lists that were joined may have tabs here and spaces there.
+        is_table = header is not None and not (self._is_bare and (len(names) < 3 or not name_ranks(names, ID_NAMES)))
+        is_list = columns == (0, 1) and self.id_column is None and not is_table
+        if is_list and dialect.separator in ("\t", SPACES):
+            dialect, width = Dialect(SPACES, dialect.quotes), 2
+        layout = TableLayout(
+            dialect,
+            head.first_line(header),
+            width,
+            columns,
+            is_record=lambda cells: is_smiles(cells[at]),
+            takes_rest=id_at == width - 1 and at < id_at,
+            is_ragged=at == 0 and not is_table and (dialect.separator in ("\t", SPACES) or width > len(columns)),
+            hash_is_comment=at == 0,
         )
-        raise FileFormatError(path, head[0].line, cause)
-    return _read_lines(table, 1)
+        is_told = chose_smiles or chose_ids or head.has_titles(header)
+        return layout, head.account(header, names, {"SMILES": at, "ids": id_at}) if is_told else None
 
 
-def read_smiles(
-    path: PathLike,
-    *,
-    fingerprint: str = "morgan",
-    bits: int | None = None,
-    radius: int | None = None,
-    smiles_column: str | None = None,
-    id_column: str | None = None,
-    on_invalid: Callable[[FileFormatError], object] | None = None,
-    progress: ProgressOption = False,
-) -> Fingerprints:
-    """Fingerprint the molecules of a SMILES file or table, gzipped or not. This needs the `rdkit` extra.
-
-    Large files use a process for each of `get_num_threads()`, so call this under `if __name__ == "__main__"`.
-
-    Parameters
-    ----------
-    fingerprint : "morgan", "path" or "maccs"
-    bits, radius : int, optional
-        The width of Morgan and path fingerprints (2,048), and the radius of Morgan's (2).
-    smiles_column, id_column : str, optional
-        A table's columns, where their names do not tell. A molecule with no id has its row number, from 0.
-    on_invalid : callable, optional
-        Called with the error for each SMILES that RDKit cannot parse, which is then left out. By default
-        the first such error is raised.
-
-    Examples
-    --------
-    >>> import gpusim.io, pathlib, tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = pathlib.Path(folder, "two.smi")
-    ...     _ = path.write_text("CCO ethanol\\nCC(=O)O acetic acid\\n")
-    ...     gpusim.io.read_smiles(path).ids
-    ['ethanol', 'acetic acid']
-    """
-    recipe = Recipe(fingerprint, bits, radius)
-    records = read_records(path, smiles_column, id_column)
-    n_bytes = -(-recipe.n_bits // 8)
-    require_memory(2 * n_bytes * len(records.lines), f"fingerprinting {path}", "Split the file.")
-    packed, ids = bytearray(), []
-    with (
-        reporting(progress, "fingerprints") as advance,
-        closing(fingerprint_rows(records.smiles, recipe, advance)) as rows,
-    ):
-        for index, row in enumerate(rows):
-            if row is not None:
-                packed += row
-                ids.append(records.ids[index] or str(index))
-                continue
-            error = InvalidSmilesError(path, records.lines[index], why_invalid(records.smiles[index]))
-            if on_invalid is None:
-                raise error
-            on_invalid(error)
-    if records.lines and not ids:
-        raise FileFormatError(path, None, "none of its SMILES can be parsed; is it a SMILES file?")
-    table = np.frombuffer(packed, np.uint8).reshape(len(ids), n_bytes)
-    return Fingerprints.from_packed(table, recipe.n_bits, ids=ids, fp_type=recipe.fp_type)
+def smiles_blocks(
+    source: Source,
+    stated: Stated,
+    smiles_column: Column | None,
+    id_column: Column | None,
+    tell: Callable[[str], object],
+) -> Iterator[Records]:
+    """Blocks of SMILES and, if the file has them, ids."""
+    with TextTable(source, stated) as table:
+        heads, parses = table.heads(), cache(is_smiles)
+        if len(heads) > 1 and any(_EXTENDED.match(row.text) for row in heads[-1].rows):
+            heads = [head for head in heads if head.dialect.separator != "|"]
+        reading = max(
+            (_SmilesReading(head, stated, (smiles_column, id_column), parses) for head in heads), key=_SmilesReading.fit
+        )
+        if reading.found or not all(row.is_hashed for row in reading.head.rows):
+            layout, account = reading.layout()
+            if account:
+                tell(account)
+            yield from table.blocks(layout)

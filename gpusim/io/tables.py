@@ -1,138 +1,289 @@
-"""Text tables as people save them: any usual separator, empty rows, and titles above the header."""
+"""The one reader of text tables, as people save them: any usual separator, empty rows, comments and titles.
 
-import csv
+A table is read in two steps. `TextTable.heads` splits its first rows in each way that is possible. The reader of
+molecules or of labels checks those against what the cells should hold, and settles on a `TableLayout`, or stops if
+two fit. `TextTable.blocks` then streams the chosen columns, and refuses any row that does not fit the layout.
+"""
+
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from .cells import unescape, unquote
-from .source import FileFormatError, PathLike
+from .cells import SPREADSHEET_ERROR, unescape
+from .columns import NO_COLUMN, Column, all_differ, listing, plain_name
+from .dialects import SPACES, Dialect, separator_of
+from .source import FileFormatError, Source, require_text
 
-SEPARATORS = ("\t", ",", ";", "|")
-SPACES = " "  # as a separator: a tab on lines that have one, else runs of spaces
-HEAD_ROWS = 50  # how far down a header may be
-
-_THING = r"(compound|cmpd|cpd|molecule|mol|ligand|drug|item|sample)"
-# From the surest name for an id column to the least sure. They match the output of `plain_name`.
-ID_NAMES = (
-    rf"({_THING} ?)?(id|identifier)s?",
-    rf"(.* )?(id|identifier|cid|{_THING}id|chemblid|zincid|idnumber)",
-    rf"({_THING} ?)?(name|title)s?|{_THING}s?",
-    r".* name|cas( ?(no|number|rn))?|inchi ?key|chembl|zinc",
-)
+USUAL_SEPARATORS = ("\t", ";", ",", "|")
+HEAD_ROWS = 200  # the rows that a reading is checked against
+HEADER_ROWS = 50  # how far down a header may be
+MAX_TOP_COMMENTS = 10_000
+_HASHED = re.compile(rf" *(?!{SPREADSHEET_ERROR})#")
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*')
+_REMARK = re.compile(r" *#(?:[ #]|\Z)")
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True)
+class Stated:
+    """What the user has said of a table. None leaves it to be inferred."""
+
+    separator: str | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+
+
+class TextRow(NamedTuple):
     line: int
+    text: str
     cells: list[str]  # stripped, without the empty ones at the end
+    n_split: int  # the number of cells with those
 
     @property
     def n_filled(self) -> int:
         return sum(map(bool, self.cells))
 
+    @property
+    def is_hashed(self) -> bool:
+        return bool(_HASHED.match(self.text))
 
-def plain_name(cell: str) -> str:
-    """A column's name as lower-case words: "molecule chembl id" for "Molecule_ChEMBL ID"."""
-    return " ".join(re.findall(r"[^\W_]+", cell.casefold()))
-
-
-def columns_named(cells: Sequence[str], patterns: Sequence[str], taken: Sequence[int] = ()) -> list[int]:
-    """The columns, other than `taken`, whose names match the first of `patterns` that any does."""
-    names = {column: plain_name(cell) for column, cell in enumerate(cells) if column not in taken}
-    matches = ([at for at, name in names.items() if re.fullmatch(pattern, name)] for pattern in patterns)
-    return next(filter(None, matches), [])
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
 
 
-def name_patterns(given: str | None, usual: Sequence[str]) -> Sequence[str]:
-    """The names to look for: the one that the user gave, or else the usual ones."""
-    return usual if given is None else [re.escape(plain_name(given))]
+def is_comment(row: TextRow, dialect: Dialect, width: int, is_on_top: bool) -> bool:
+    """A line that starts with # is a comment, unless it reads as a whole row: "#1" may be an id, "#ff0000" a label."""
+    if not row.is_hashed or row.cells[0][1:2].isdigit():
+        return False
+    is_remark = _REMARK.match(row.text) and (is_on_top or width == 1 or dialect.splits_at_spaces(row.text))
+    return bool(is_remark) or not len(row.cells) <= width <= row.n_split
 
 
-def listing(texts: Sequence[object], limit: int = 5) -> str:
-    """A few of the texts, for a message."""
-    shown = ", ".join(repr(str(text)[:60]) for text in texts[:limit])
-    return shown if len(texts) <= limit else f"{shown} and {len(texts) - limit:,} more"
+class Head:
+    """The first rows of a table that are not empty, in one dialect."""
 
+    def __init__(self, source: Source, dialect: Dialect, rows: list[TextRow]) -> None:
+        self.source, self.dialect, self.with_comments = source, dialect, rows
+        widths = Counter(len(row.cells) for row in [row for row in rows if not row.is_hashed] or rows)
+        self.width = max(widths, key=lambda width: (widths[width], width), default=0)
+        top = next((row.line for row in rows if not row.is_hashed), 0)
+        self.rows = [row for row in rows if not is_comment(row, dialect, self.width, row.line < top or not top)]
 
-class Table:
-    """The text of a file, split by one separator."""
+    def possible_headers(self) -> list[TextRow]:
+        """The first rows, and a comment that is just above them, if it is as wide: "# id cluster"."""
+        if not self.rows:
+            return []
+        above = [row for row in self.with_comments if row.line < self.rows[0].line][-1:]
+        if above and self.dialect.separator == SPACES and above[0].cells[0] == "#":
+            above = [above[0]._replace(cells=above[0].cells[1:], n_split=above[0].n_split - 1)]
+        return [row for row in above if len(row.cells) == self.width] + self.rows[:HEADER_ROWS]
 
-    def __init__(self, path: PathLike, lines: list[str], separator: str) -> None:
-        self.path, self.lines, self.separator = path, lines, separator
+    def first_whole_row(self) -> TextRow:
+        return next((row for row in self.rows if row.n_split >= self.width), self.rows[0])
 
-    @classmethod
-    def split(cls, path: PathLike, text: str) -> "Table":
-        """The table, under the separator that most of its first lines have. With none, it has one column."""
-        lines = text.split("\n")
-        if re.fullmatch(r'"?sep=."?[,;\t]*', lines[0]):  # a hint to Excel
-            lines[0] = ""
-        top = "\n".join(islice(filter(str.strip, lines), 4 * HEAD_ROWS))
-        head = re.sub(r'"[^"]*"', "", top).split("\n")
-        counts = {separator: sum(separator in line for line in head) for separator in SEPARATORS}
-        separator = max(counts, key=counts.__getitem__)
-        return cls(path, lines, separator if 2 * counts[separator] >= len(head) else "\t")
+    def below(self, header: TextRow | None) -> list[TextRow]:
+        return [row for row in self.rows if header is None or row.line > header.line]
 
-    def rows(self, first_line: int = 1, width: int = 0) -> Iterator[tuple[int, list[str]]]:
-        """The line and the raw cells of each row. Spaces split a line in at most `width` cells, if given."""
-        lines = islice(self.lines, first_line - 1, None)
-        if self.separator == SPACES:
-            for number, line in enumerate(lines, first_line):
-                cells = line.split("\t") if "\t" in line.strip() else line.split(None, width - 1)
-                yield number, list(map(unquote, cells)) if '"' in line else cells
-            return
-        reader = csv.reader(
-            (line + "\n" for line in lines), delimiter=self.separator, skipinitialspace=True, strict=True
-        )
-        number = first_line
-        try:
-            for cells in reader:
-                yield number, cells
-                number = first_line + reader.line_num
-        except csv.Error as error:
-            cause = f"the row cannot be split into cells ({error}); check its quotation marks"
-            raise FileFormatError(self.path, number, cause) from None
+    def column(self, at: int, header: TextRow | None) -> list[str]:
+        return [row.cell(at) for row in self.below(header)]
 
-    def head(self) -> list[Row]:
-        """The first rows that are not empty."""
-        rows = (Row(line, _trimmed(cells)) for line, cells in self.rows())
-        return list(islice((row for row in rows if row.cells), HEAD_ROWS))
+    def names(self, header: TextRow, may_be_short: bool = True) -> list[str]:
+        """A name for each column. R's `write.table` leaves out that of the first, which holds its rows' names."""
+        rows, width = self.below(header), header.n_split + 1
+        is_short = may_be_short and rows and all(row.n_split == width for row in rows)
+        is_short = is_short and any(len(row.cells) == width for row in rows) and all_differ(self.column(0, header))
+        if is_short and self.dialect.splits_at_spaces(rows[0].text):  # or else a value has a space in it
+            is_short = all(row.cells[0].isdecimal() or row.text.startswith('"') for row in rows)
+        if is_short:
+            return ["", *header.cells]
+        return header.cells + [""] * (min(header.n_split, self.width) - len(header.cells))
 
-    def columns(self, first_line: int, width: int, wanted: Sequence[int]) -> tuple[list[int], list[list[str]]]:
-        """The lines of the rows that are not empty, and the `wanted` of their `width` columns."""
-        lines, flat = [], []
-        for line, cells in self.rows(first_line, width):
-            if len(cells) != width or not cells[0].strip():
-                if not (cells := _trimmed(cells)):
-                    continue
-                if len(cells) > width:
-                    cause = (
-                        f"the row has {len(cells)} cells where {width} are expected; put quotation marks "
-                        f"around a value that has {self.separator!r} in it, and give each column a name"
-                    )
-                    raise FileFormatError(self.path, line, cause)
-                cells += [""] * (width - len(cells))
-            lines.append(line)
-            flat += cells
-        return lines, [unescape(list(map(str.strip, flat[column::width]))) for column in wanted]
+    def error(self, row: TextRow | None, cause: str) -> FileFormatError:
+        return FileFormatError(self.source, (row or self.rows[0]).line, cause)
 
-    def find_column(
-        self, header: Row, role: str, given: str | None, usual: Sequence[str], taken: Sequence[int] = ()
-    ) -> int | None:
-        """The column that the user named, or the one with a usual name, if any. Several are an error."""
-        found = columns_named(header.cells, name_patterns(given, usual), taken)
+    def given_column(self, given: Column, role: str, header: TextRow | None, names: Sequence[str]) -> int | None:
+        """The column that the user chose, by name or else by number. None for "none"."""
+        found = [at for at, name in enumerate(names) if name == given]
+        if not found and isinstance(given, str) and plain_name(given):
+            found = [at for at, name in enumerate(names) if plain_name(name) == plain_name(given)]
         if len(found) > 1:
-            names = listing([header.cells[column] for column in found])
-            cause = f"the columns {names} could each hold the {role}; choose with --{role.lower()}-column"
-            raise FileFormatError(self.path, header.line, cause)
-        if given is not None and not found:
-            cause = f"no {role} column is named {given!r}; the header has {listing(header.cells, 12)}"
-            raise FileFormatError(self.path, header.line, cause)
-        return found[0] if found else None
+            raise self.error(header, f"{len(found)} columns are named {given!r}; give the {role} column's number")
+        if found or (given == NO_COLUMN and role == "id"):
+            return found[0] if found else None
+        width = len(names) or self.width
+        if str(given).isdecimal() and 1 <= int(given) <= width:
+            return int(given) - 1
+        has = f"the header has {listing(names, 12)}" if header else f"there is no header, and {width} columns"
+        hint = ", numbered from 1" if str(given).isdecimal() else ""
+        raise self.error(header, f"no {role} column is named {given!r}; {has}{hint}")
+
+    def has_titles(self, header: TextRow | None) -> bool:
+        """Whether rows above the header are left out, besides comments."""
+        return header is not None and any(row.line < header.line and not row.is_hashed for row in self.rows)
+
+    def first_line(self, header: TextRow | None) -> int:
+        """Where the records start."""
+        if header is None:
+            return self.rows[0].line if self.rows else 1
+        return header.line + header.text.count("\n") + 1
+
+    def account(self, header: TextRow | None, names: Sequence[str], columns: dict[str, int | None]) -> str:
+        """What was taken, for the user to check."""
+
+        def place(at: int) -> str:
+            return f"column {at + 1}" + (f" ({names[at][:60]!r})" if at < len(names) and names[at] else "")
+
+        parts = [f"no {role}" if at is None else f"{role} from {place(at)}" for role, at in columns.items()]
+        return ", ".join([*parts, f"header on line {header.line}" if header else "no header"])
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    cells = list(map(str.strip, cells))
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+class TableLayout(NamedTuple):
+    """A settled reading of a table."""
+
+    dialect: Dialect
+    first_line: int
+    width: int
+    columns: tuple[int, ...]  # those to read; the first is never empty in a record
+    is_record: Callable[[list[str]], bool]  # whether a line's cells would make a record
+    takes_rest: bool = False  # whether the last column is the rest of a line that spaces separate
+    is_ragged: bool = False  # whether further cells are ignored
+    hash_is_comment: bool = False  # whether no record can start with #
+
+
+class Records(NamedTuple):
+    lines: list[int]
+    columns: list[list[str]]
+    share: float  # of the file
+
+
+class TextTable:
+    """The lines of a file, from the next one to read, as many as have been needed so far."""
+
+    def __init__(self, source: Source, stated: Stated) -> None:
+        self.source, self.stated = source, stated
+        self.separator = None if stated.separator is None else separator_of(stated.separator)
+        self._texts, self._lines, self._number, self._share = source.text_blocks(), list[str](), 1, 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._texts.close()
+
+    def _line_at(self, index: int) -> str | None:
+        while index >= len(self._lines) and (block := next(self._texts, None)):
+            self._lines += block[0].split("\n")[:-1]
+            self._share += block[1]
+        return self._lines[index] if index < len(self._lines) else None
+
+    def _rows(self, dialect: Dialect, layout: TableLayout | None, stop: float) -> Iterator[TextRow]:
+        """The rows that start before index `stop`, empty ones too."""
+        index, max_words = 0, layout.width if layout and layout.takes_rest else 0
+        while index < stop and (text := self._line_at(index)) is not None:
+            count = dialect.quoted_lines(self._line_at, index) if '"' in text and not _REMARK.match(text) else 1
+            if count > 1 and self._are_one_row(index, count, dialect, layout):
+                text = "\n".join(self._lines[index : index + count])
+            cells = list(map(str.strip, dialect.split(text, max_words)))
+            n_split = len(cells)
+            while cells and not cells[-1]:
+                cells.pop()
+            yield TextRow(self._number + index, text, cells, n_split)
+            index += text.count("\n") + 1
+
+    def _are_one_row(self, index: int, count: int, dialect: Dialect, layout: TableLayout | None) -> bool:
+        """Whether lines between two quotation marks are one cell's text, and not rows with stray marks in them."""
+        if self.stated.quotes:
+            return True
+        lines = self._lines[index : index + count]
+        rows = [list(map(str.strip, dialect.split(line))) for line in lines if line.strip()]
+        are_whole = set(map(len, rows)) == {layout.width if layout else len(dialect.split("\n".join(lines)))}
+        if layout is None:
+            return not are_whole
+        n_records = sum(len(cells) > max(layout.columns) and layout.is_record(cells) for cells in rows)
+        if are_whole and n_records == len(rows) > 1:
+            return False
+        if n_records > 1 or (are_whole and len(rows) > 1):
+            cause = (
+                f"a quotation mark closes on line {self._number + index + count - 1}, so these lines may be one row or "
+                "several; pass --quotes if it is one, or --no-quotes if the marks are text"
+            )
+            raise FileFormatError(self.source, self._number + index, cause)
+        return True
+
+    def head(self, separator: str) -> Head:
+        dialect, rows, n_plain = Dialect(separator, self.stated.quotes is not False), list[TextRow](), 0
+        for row in islice((row for row in self._rows(dialect, None, float("inf")) if row.cells), MAX_TOP_COMMENTS):
+            rows.append(row)
+            if (n_plain := n_plain + (not row.is_hashed)) == HEAD_ROWS:
+                break
+        return Head(self.source, dialect, rows)
+
+    def heads(self) -> list[Head]:
+        """The head under the stated separator, or else under each usual one that it holds, and last under spaces."""
+        if hint := _EXCEL_HINT.fullmatch(self._line_at(0) or ""):
+            self._lines[0], self.separator = "", self.separator or hint[1]
+        if self.separator:
+            return [self.head(self.separator)]
+        spaced = self.head(SPACES)
+        text = "".join(row.text for row in [row for row in spaced.rows if not row.is_hashed] or spaced.rows)
+        return [*(self.head(separator) for separator in USUAL_SEPARATORS if separator in text), spaced]
+
+    def blocks(self, layout: TableLayout) -> Iterator[Records]:
+        """The records, a block of the file at a time."""
+        self._drop(layout.first_line - self._number)
+        with closing(self._texts):
+            while self._line_at(0) is not None:
+                lines, columns = self._even_block(layout) or self._uneven_block(layout)
+                for cells in columns:
+                    require_text(self.source, lines, cells)
+                share, self._share = self._share, 0.0
+                yield Records(lines, list(map(unescape, columns)), share)
+
+    def _drop(self, count: int) -> None:
+        del self._lines[:count]
+        self._number += count
+
+    def _even_block(self, layout: TableLayout) -> tuple[list[int], list[list[str]]] | None:
+        if (cells := layout.dialect.split_evenly(self._lines, layout.width)) is None:
+            return None
+        columns = [list(map(str.strip, cells[at :: layout.width])) for at in layout.columns]
+        if not all(columns[0]) or ("#" in "".join(cells[:: layout.width]) and any(map(_HASHED.match, self._lines))):
+            return None
+        lines = list(range(self._number, self._number + len(self._lines)))
+        self._drop(len(lines))
+        return lines, columns
+
+    def _uneven_block(self, layout: TableLayout) -> tuple[list[int], list[list[str]]]:
+        rows, dialect = list(self._rows(layout.dialect, layout, len(self._lines))), layout.dialect
+        self._drop(rows[-1].line + rows[-1].text.count("\n") + 1 - self._number)
+        kept = []
+        for row in rows:
+            if not row.cells:
+                continue
+            if (
+                "#" in row.text
+                and row.is_hashed
+                and (layout.hash_is_comment or is_comment(row, dialect, layout.width, False))
+            ):
+                continue
+            if len(row.cells) != layout.width:
+                self._check_width(row, layout)
+            kept.append(row)
+        return [row.line for row in kept], [[row.cell(at) for row in kept] for at in layout.columns]
+
+    def _check_width(self, row: TextRow, layout: TableLayout) -> None:
+        """A short row lacks its last cells. Between spaces, though, any cell may be the one that it lacks."""
+        is_spaced, n_cells = layout.dialect.splits_at_spaces(row.text), len(row.cells)
+        if n_cells > layout.width and not layout.is_ragged:
+            advice = f"put quotation marks around a value that has {layout.dialect.separator!r} in it"
+        elif is_spaced and 1 < row.n_split < layout.width and max(layout.columns) and not layout.is_ragged:
+            advice = "spaces cannot show an empty cell, so fill it in"
+        elif row.n_split < layout.width == row.text.count(layout.dialect.mark) + 1 and not self.stated.quotes:
+            advice = "pass --no-quotes if its quotation marks are text, or else --quotes"
+        else:
+            return
+        cause = f"the row has {n_cells} cells where {layout.width} are expected; {advice}, or check --separator"
+        raise FileFormatError(self.source, row.line, cause)

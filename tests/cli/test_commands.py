@@ -2,7 +2,6 @@ import gzip
 import json
 import shutil
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 
 from gpusim import backend
-from gpusim.io import arrays, iter_fps, source
+from gpusim.io import arrays, fps, source
 from gpusim.runtime import limits
 
 from .conftest import run, table
@@ -66,7 +65,7 @@ def test_tversky_takes_the_query_first(drugs):
 def test_search(drugs, monkeypatch, files, limit):
     names, _, scores = drugs
     monkeypatch.setattr(source, "BLOCK_BYTES", 3000)
-    monkeypatch.setattr(sys.modules["gpusim.cli.search"], "iter_fps", partial(iter_fps, chunk_bytes=1))
+    monkeypatch.setattr(fps, "CHUNK_BYTES", 1)
     run("fingerprint m.smi -o m.fps")
     expected = [["query", "hit", "similarity"]]
     for query, row in enumerate(scores):
@@ -165,7 +164,7 @@ def test_an_empty_file_gives_a_header_and_a_warning(command):
         ("matrix nan.npy --metric modified_tanimoto", 1, "nan.npy"),
         ("matrix cube.npy", 1, "cube.npy: vectors must be"),
         ("matrix text.npy", 1, "text.npy: this is not a whole .npy file"),
-        ("matrix m.sdf", 1, "m.sdf: the name must end in"),
+        ("matrix m.mol2", 1, "m.mol2: the name must end in"),
         ("matrix absent.smi", 2, "does not exist"),
         ("matrix m.smi --metric jacard", 2, "is not one of tanimoto"),
         ("matrix m.smi --metric tversky:1,-1", 2, "beta"),
@@ -183,12 +182,21 @@ def test_an_empty_file_gives_a_header_and_a_warning(command):
         ("cluster m.smi --threshold 0.5 --plot out.doc", 2, "must end in"),
         ("cluster m.smi --threshold 0.5 --device cuda", 1, "--device cuda, but no driver"),
         ("fingerprint narrow.fps", 2, "give a SMILES file"),
+        ("fingerprint m.smi -o x.fpb", 2, "cannot write .fpb"),
+        ("fingerprint m.smi -o x.csv", 2, "cannot write .csv"),
+        ("pick m.smi -k 1 -o x.sdf", 2, "cannot write .sdf"),
+        ("matrix m.smi -o x.tsv.bz2", 2, "cannot write .bz2"),
+        ("matrix m.smi --separator ab", 2, "separator must be"),
+        ("matrix m.smi --encoding nope", 2, "must be a text encoding"),
+        ("matrix narrow.fps --no-header", 2, "--header applies only to SMILES"),
+        ("matrix - -", 2, "only once"),
+        ("search narrow.fps --queries m.smi -k 1", 1, "narrow.fps has fingerprint type 'A', which gpusim cannot make"),
     ],
 )
 def test_a_failure_says_why_and_changes_no_file(folder, monkeypatch, command, status, message):
-    monkeypatch.setattr(backend, "gpu_problem", lambda: "no driver")
+    monkeypatch.setattr(backend, "gpu_problem", lambda *_: "no driver")
     texts = {"narrow.fps": "#type=A\n01\ta", "typed.fps": "#type=B\n01\ta", "wide.fps": "0100\ta"}
-    for name, text in (texts | {"late.fps": "01\ta\nzz\tb", "text.npy": "1", "m.sdf": "", "out.tsv": "old"}).items():
+    for name, text in (texts | {"late.fps": "01\ta\nzz\tb", "text.npy": "1", "m.mol2": "", "out.tsv": "old"}).items():
         Path(name).write_text(text)
     np.save("nan.npy", [[1, 0], [1, np.nan]])
     np.save("cube.npy", np.ones((2, 2, 2)))

@@ -103,7 +103,7 @@ def test_damaged_gzip(tmp_path):
 
 def plain_reading(data):
     """The format, a line at a time: the records as (number, id), or the first bad line's number."""
-    n_bits, records = None, []
+    n_bits, records, has_ids = None, [], None
     for number, line in enumerate(data.splitlines(), 1):
         if not line.strip():
             continue
@@ -114,13 +114,16 @@ def plain_reading(data):
             elif re.match(rb"#\s*type\s*=", line) and not line.isascii():
                 return number
             continue
-        if not (match := re.fullmatch(rb"((?:[0-9a-fA-F]{2})+)\t( *[^\s][^\t]*)(\t.*)?", line)):
+        if not (match := re.fullmatch(rb"((?:[0-9a-fA-F]{2})+)(?:\t( *[^\s][^\t]*)(\t.*)?|[ \t]*)", line)):
+            return number
+        has_ids = match[2] is not None if not records else has_ids
+        if has_ids != (match[2] is not None):
             return number
         n_bits = n_bits or 4 * len(match[1])
         value = int.from_bytes(bytes.fromhex(match[1].decode()), "little")
         if len(match[1]) != 2 * -(-n_bits // 8) or value >> n_bits or not line.isascii():
             return number
-        records.append((value, match[2].decode().strip()))
+        records.append((value, match[2].decode().strip() if has_ids else str(len(records))))
     return records
 
 
@@ -181,6 +184,50 @@ def test_an_id_that_fps_cannot_hold_leaves_the_old_file(tmp_path, name):
         write_fps(path, Fingerprints.from_dense([[1], [0]], ids=["fine", name]))
     assert path.read_bytes() == CLEAN
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("text", [b"0108\nff00\n0000", b"#FPS1\r\n0108\t\r\n\r\nff00 \r\n0000\t\r\n"])
+@pytest.mark.parametrize("block_bytes", [3, 1 << 20])
+def test_records_of_hex_alone_are_numbered(tmp_path, monkeypatch, text, block_bytes):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+    found = read_fps(saved(tmp_path, text))
+    assert (found.ids, found.n_bits, found.words[:, 0].tolist()) == (["0", "1", "2"], 16, [0x801, 0xFF, 0])
+    with pytest.raises(FileFormatError, match="line 2: the record has an id, unlike the first"):
+        read_fps(saved(tmp_path, b"01\n02\tb\n"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+@pytest.mark.parametrize("block_bytes", [3, 1 << 20])
+def test_other_encodings_are_stated(tmp_path, monkeypatch, encoding, block_bytes):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+    path = saved(tmp_path, "#FPS1\r\n01\t5 µM\r\n02\tb\r\n".encode(encoding))
+    assert read_fps(path, encoding=encoding).ids == ["5 µM", "b"]
+    with pytest.raises(FileFormatError, match="--encoding"):
+        read_fps(path)
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n", "\n"])
+def test_any_line_ends_stream(tmp_path, monkeypatch, end):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 101)
+    monkeypatch.setattr(source, "PEEK_BYTES", 4)
+    path = saved(tmp_path, "".join(f"0108\t{row}{end}" for row in range(999)).encode() + b"zz\tlast")
+    pieces = iter_fps(path, chunk_bytes=1)
+    assert 0 < len(next(pieces)) < 20
+    with pytest.raises(FileFormatError, match="line 1000: 'z'"):
+        list(pieces)
+
+
+def test_an_endless_line_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "MAX_LINE_BYTES", 2 << 20)
+    with pytest.raises(FileFormatError, match="longer than the limit of 2 MiB"):
+        read_fps(saved(tmp_path, gzip.compress(b"0" * (5 << 20))))
+
+
+@pytest.mark.parametrize("name", ["x.fpb", "x.FPB.gz", "x.npy", "x.csv", "x.fps.zst", "x.gpusim"])
+def test_a_name_of_another_format_is_refused(tmp_path, name):
+    with pytest.raises(ValueError, match=r"end the name in \.fps"):
+        write_fps(tmp_path / name, random_fingerprints(2, 8))
+    assert not list(tmp_path.iterdir())
 
 
 def test_write_takes_only_fingerprints(tmp_path):

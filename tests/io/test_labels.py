@@ -4,9 +4,11 @@ import random
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 from gpusim.io import FileFormatError
-from gpusim.io.labels import align, read_labels
+from gpusim.io.alignment import align, settle_headers
+from gpusim.io.labels import read_labels
 from gpusim.runtime import limits
 
 
@@ -37,7 +39,25 @@ def read(tmp_path):
         ",0\na,1\nb,1\nc,-2\n",
         ",id,cluster\n0,a,1\n1,b,1\n2,c,-2\n",
         "Cluster\nid,kmeans\na,1\nb,1\nc,-2\n",
+        "id cluster prob\na 1 .9\nb 1 .8\nc -2 .7\n",
+        "id cluster prob\na 1 0,9\nb 1 0,8\nc -2 0,7\n",
+        "cluster id\n1 a\n1 b\n-2 c\n",
+        "# made by k-means, k = 2\na 1\nb 1\n# and last\nc -2\n",
+        "# cluster assignments\na 1\nb 1\nc -2\n",
+        "# cluster x id\n1 0.5 a\n1 0.6 b\n-2 0.7 c\n",
+        "# a comment\na,1\nb,1\nc,-2\n",
+        "#id,cluster\na,1\nb,1\nc,-2\n",
+        '"cluster"\n"a" 1\n"b" 1\n"c" -2\n',
+        '"id" "cluster"\n"1" "a" 1\n"2" "b" 1\n"3" "c" -2\n',
+        "x\tcluster\na\t0.5\t1\nb\t0.6\t1\nc\t0.7\t-2\n",
+        'id\tcluster\tnote\na\t1\t"first\nb\t1\t"old" lot\nc\t-2\tvial 2"\n',
+        'id\tcluster\tnote\na\t1\t"first\nb\t1\tx\nc\t-2\tvial 2"\n',
+        'id,cluster,note\na,1,"two\nlines"\nb,1,x\nc,-2,' + "x" * 200_000,
+        b"id,cluster,dose \xb5M\na,1,5 \xb5M\nb,1,\nc,-2,\n",
+        "Plate ID,Compound Name,cluster\nP1,a,1\nP1,b,1\nP1,c,-2\n",
+        "x,barcode,cluster\n0.5,a,1\n0.6,b,1\n0.7,c,-2\n",
     ],
+    ids=lambda text: str(text)[:60],
 )
 def test_every_spelling_of_a_table(read, text):
     found = read(text)
@@ -57,6 +77,12 @@ def test_every_spelling_of_a_table(read, text):
         ("x\nclass\nx\n", ["x", "class", "x"]),
         ("drug\ndecoy\ndecoy\n", ["drug", "decoy", "decoy"]),
         ("caf\u00e9\ncafe\u0301\n", ["caf\u00e9"] * 2),
+        ("T cell\nB cell\nT cell\nCD4 naive\n", ["T cell", "B cell", "T cell", "CD4 naive"]),
+        ("#ff0000\n#00ff00\n# colours\n#ff0000\n", ["#ff0000", "#00ff00", "#ff0000"]),
+        ("x,y,cluster\n0.5,1,3\n0.6,1,3\n0.7,2,7\n", [3, 3, 7]),
+        ("# x y cluster\n0.5 1 3\n0.6 1 3\n0.7 2 7\n", [3, 3, 7]),
+        (",0\n0,3\n1,3\n2,7\n", [3, 3, 7]),
+        ("Unnamed: 0,kmeans\n0,3\n1,3\n2,7\n", [3, 3, 7]),
         (np.array([[3], [7]]), [3, 7]),
         (np.array(["x", "-1"]), ["x", -1]),
         (np.array([b"x", b"y"]), ["x", "y"]),
@@ -77,17 +103,31 @@ def test_labels_without_ids(read, content, labels):
         ("1\nNaN\n2\n", "line 2: the label is missing"),
         ("x\n#DIV/0!\n", "line 2: the label is missing"),
         ("id,cluster\n,1\n", "line 2: the id is missing"),
-        ("kmeans\n1\n2\n", "line 1: 'kmeans' is the only label that is not a number"),
         ("id,cluster\na,1\nb,2,3\n", "line 3: the row has 3 cells"),
         ("id,kmeans,ward\na,1,1\n", "line 1: .*--label-column"),
         ("id,cluster,label\na,1,1\n", "line 1: .*could each hold the label"),
-        ("x,y,cluster\na,1,1\n", "line 1: .*--id-column"),
         ("Kinase\nGPCR\nkinase\n", "line 3: .*nearly 'Kinase' of line 1"),
         ("1\n2\n01\n1\n", "line 3: .*nearly"),
         ("1\n2\n\uff12\n", "line 3: .*nearly"),
-        ("a," + "x" * 200_000, "line 1: .*field limit"),
+        ("a 1\nmy b 1\nc 2\nd 2\n", "line 2: the row has 3 cells"),
+        ("id cluster prob\na 1 .9\nb .8\nc 2 .7\n", "line 3: the row has 2 cells"),
+        ("1 1 2 2\n", "one row"),
+        ("1,1,2,2\n", "one row"),
+        ("x x y y\n", "4 columns and no header"),
+        ("a 1 .9\nb 1 .8\nc 2 .7\n", "3 columns and no header"),
+        ("kmeans,target\n0,1\n0,2\n1,1\n1,2\n", "'kmeans', 'target' could each hold the labels"),
+        ("kmeans species\n0 cat\n0 cat\n0 dog\n1 dog\n", "--separator none or space"),
+        ("a;1,5\nb;1,5\nc;2,5\n", "both ';' and ','"),
+        ("a:1\nb:1\nc:2\nd:2\n", "no label occurs twice"),
+        ("id,prob\na,0.9\nb,0.8\nc,0.7\nd,0.6\n", "no label occurs twice"),
+        ("cluster assignments\na 1\nb 1\nc 2\nd 2\n", "no label occurs twice"),
+        ("id,cluster\na,1\nb,1\nTotal,2\n", "line 4: 'Total' looks like a row of totals"),
+        ('id,cluster\n"a,1\nb",2\nc,1\n', "line 2: .*--quotes .*--no-quotes"),
+        ("K\nNa\nK\n", "line 2: .*--exact-labels"),
+        (b"id,cluster\na,caf\xe9\nb,x\n", "line 2: .*--encoding"),
+        ("1\n1\n2\n".encode("utf-16"), "--encoding"),
         (np.array([1, np.nan]), "label 1 is missing"),
-        (np.ones((2, 2)), "must be a vector"),
+        (np.ones((2, 2), complex), "must be a vector"),
         (np.array([{}, {}]), "not a whole .npy file"),
     ],
     ids=lambda value: str(value)[:30],
@@ -109,6 +149,17 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("x,y,z\na,b,1\n", label_column="Z", id_column="y").ids == ["b"]
     assert read("A\na\n", exact=True).values.tolist() == ["A", "a"]
     assert read("NA\n1\n1\n", noise="NA").values.tolist() == ["NA", 1, 1]
+    assert read("K\nNa\nK\n", exact=True).values.tolist() == ["K", "Na", "K"]
+    assert read("1 a\n1 b\n2 c\n", label_column="1", id_column="2").ids == ["a", "b", "c"]
+    assert read("a:1\nb:1\n", separator=":").values.tolist() == [1, 1]
+    assert read("a 1\nb 1\n", separator="none", label_column=1).values.tolist() == ["a 1", "b 1"]
+    assert read("0\n1\n1\n", header=True).values.tolist() == [1, 1]
+    assert read("label\nx\nx\n", header=False).values.tolist() == ["label", "x", "x"]
+    assert read("id,cluster\na,1\na,2\n", id_column="none").ids is None
+    assert read("id,0,1\na,5,6\nb,5,7\n", label_column="1").values.tolist() == [6, 7]
+    assert read('id,cluster\n"a,1\nb",2\n', quotes=False).ids == ['"a', 'b"']
+    assert read('id,cluster\n"a,1\nb",2\n', quotes=True).ids == ["a,1\nb"]
+    assert read("é\né\n".encode("utf-16"), encoding="utf-16").values.tolist() == ["é", "é"]
     with pytest.raises(FileFormatError, match="no label column is named 'ward'; the header has 'id', 'kmeans'"):
         read("id,kmeans\na,1\n", label_column="ward")
 
@@ -129,11 +180,38 @@ def test_tables_are_matched_by_id_and_others_by_row(read):
         ("a,1\na,1\n", "a,1\na,1\n", r"a\.csv: ids repeat"),
         ("1\n2\n", "1\n2\n3\n", r"has 2 labels and .*b\.csv has 3"),
         ("1\n\n2\n3\n", "1\n2\n\n3\n", "empty lines in different places"),
+        ("1 a\n1 b\n2 c\n2 d\n", "1 a\n2 b\n1 c\n2 d\n", "ids repeat.*--id-column and --label-column"),
+        ("species\ncat\ncat\ndog\ndog\n", "predicted\ncat\ndog\ncat\ndog\n", "line 1: .*--header"),
+        ("kmeans\n1\n1\n2\n", "ward\n1\n2\n2\n", "line 1: .*--header"),
+        ("kmeans\n1\n1\n2\n", "1\n1\n2\n2\n", "line 1: .*--header"),
+        ("species\ncat\ncat\ndog\n", "0\n0\n1\n1\n", "line 1: .*--header"),
+        ("0\n0\n1\n1\n", "0\n1\n1\n", "--header and --no-header"),
+        ("key,kind\na,x\nb,x\n", "key,guess\na,x\nb,y\nc,y\n", "same ids"),
+        ("key,kind\na,x\nb,x\n", "key,guess\na,x\nb,y\n", "--header"),
+        ("x,y,cluster\n.5,1,1\n.6,1,2\n", "x,y,cluster\n.6,1,1\n.5,1,2\n", "another order.*--id-column"),
     ],
 )
 def test_files_that_do_not_match(read, first, second, message):
     with pytest.raises(ValueError, match=message):
-        align(read(first), read(second, "b.csv"))
+        align(*settle_headers(read(first), read(second, "b.csv")))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("species\ncat\ncat\ndog\ndog\n", "x\ny\nx\ny\n"),
+        ("kmeans\n1\n1\n2\n2\n", "0\n1\n0\n1\n"),
+        ("id,cluster\na,1\nb,1\nc,2\nd,2\n", "1\n2\n1\n2\n"),
+        ("key,kind\na,x\nb,x\nc,y\nd,y\n", "b,1\na,2\nd,1\nc,2\n"),
+        (",cluster\n0,1\n1,1\n2,2\n3,2\n", "id,cluster\na,1\nb,2\nc,1\nd,2\n"),
+        (",cluster\n0,1\n1,1\n2,2\n3,2\n", '"","x"\n"1",1\n"2",2\n"3",1\n"4",2\n'),
+        (",cluster\n0,1\n1,1\n2,2\n3,2\n", ",x,cluster\n0,.5,1\n2,.6,1\n1,.7,2\n3,.8,2\n"),
+        ("x,y,cluster\n.1,1,1\n.2,1,1\n.3,1,2\n.4,1,2\n", "x,y,cluster\n.1,1,1\n.2,1,2\n.3,1,1\n.4,1,2\n"),
+    ],
+)
+def test_each_file_helps_to_read_the_other(read, first, second):
+    sides = align(*settle_headers(read(first), read(second, "b.csv")))
+    assert adjusted_rand_score(*(list(map(str, side)) for side in sides)) == pytest.approx(-1 / 2)
 
 
 def test_tables_from_the_csv_module_read_back(read):
@@ -144,7 +222,7 @@ def test_tables_from_the_csv_module_read_back(read):
         text = io.StringIO()
         writer = csv.writer(text, delimiter=rng.choice(",;\t"), quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]))
         writer.writerows([("id", "cluster"), *zip(ids, labels, strict=False)])
-        found = read(text.getvalue())
+        found = read(text.getvalue(), quotes=True)
         assert (found.ids, found.values.tolist()) == (ids, labels[: len(ids)]), text.getvalue()
 
 
