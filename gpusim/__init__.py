@@ -15,7 +15,8 @@ from .clusterings import (
     pairwise_agreement,
 )
 from .fingerprints import Fingerprints
-from .io import load, read_fps, read_smiles, write_fps
+from .fingerprints.molecules import fingerprint_molecules
+from .io import load, read_fps, read_sdf, read_smiles, write_fps
 from .metrics import Metric, Tversky
 from .neighbors import ButinaClusters, Neighbors, TopK, butina, leader, maxmin, threshold_search, top_k
 from .rows import Vectors
@@ -53,6 +54,7 @@ __all__ = [
     "continuous_dice",
     "cosine",
     "dice",
+    "fingerprint_molecules",
     "fowles_mallows_index",
     "fowlkes_mallows_curve",
     "fowlkes_mallows_index",
@@ -67,6 +69,7 @@ __all__ = [
     "pairwise_similarity",
     "pairwise_similarity_bit",
     "read_fps",
+    "read_sdf",
     "read_smiles",
     "scaled_similarity_matrix",
     "set_num_threads",

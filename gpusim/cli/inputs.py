@@ -1,7 +1,7 @@
 """A command's vector files and pipes, whatever their format, as rows with ids."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -10,22 +10,23 @@ import click
 import numpy as np
 
 from ..container import Container
-from ..fp_types import KINDS, Recipe
-from ..fingerprints.molecules import fingerprint_list, recipe_for, with_ids
+from ..fingerprints.molecules import MoleculeRows, fingerprint_list, recipe_for
 from ..fingerprints.parsing import MolfileParser, SmilesParser
-from ..io import FileFormatError, fps, sdf, smiles
+from ..fp_types import KINDS, Recipe
+from ..io import FileFormatError, fps, load, sdf, smiles
 from ..io.arrays import NPY_MAGIC, read_array
 from ..io.molecules import molecule_pieces
 from ..io.results import text_column
+from ..io.saved import manifest_of
 from ..io.source import Source, format_suffix
 from ..io.tables import Stated
 from ..metrics import MetricOption, resolve
-from ..rows import as_operands
+from ..rows import Vectors, as_operands
 from ..runtime.threads import spans
 from .options import bundle, table_options
 from .outputs import show_progress
 
-SUFFIXES = {"smiles": smiles.SUFFIXES, "sdf": sdf.SUFFIXES, "fps": (".fps",), "npy": (".npy",)}
+SUFFIXES = {"smiles": smiles.SUFFIXES, "sdf": sdf.SUFFIXES, "fps": (".fps",), "npy": (".npy",), "gpusim": (".gpusim",)}
 MOLECULES = ("smiles", "sdf")
 RECIPE_OPTIONS = ("fingerprint", "bits", "radius", "counts", "chirality", "features")
 # The formats that heed each option.
@@ -67,6 +68,11 @@ class VectorFile(NamedTuple):
         """The file's own ids, or else its row numbers."""
         return self.ids_at(np.arange(len(self.rows)))
 
+    @property
+    def sample(self) -> Container | np.ndarray:
+        """Enough of the rows to tell whether they can be compared. Of a saved library, this reads none."""
+        return self.rows[: 0 if isinstance(self.rows, MoleculeRows) else 1]
+
     def ids_at(self, indices: np.ndarray) -> np.ndarray:
         """Some rows' ids. A saved library reads only those."""
         if (ids := getattr(self.rows, "ids", None)) is None:
@@ -74,6 +80,17 @@ class VectorFile(NamedTuple):
         if len(indices) < len(ids):
             return text_column(list(map(str, map(ids.__getitem__, indices.tolist()))))
         return text_column(list(map(str, ids)))[indices]
+
+
+def numbered(pieces: Iterable[VectorFile]) -> Iterator[VectorFile]:
+    """The pieces of a library, as containers with ids. Rows that have none are counted through all the pieces."""
+    start = 0
+    for path, rows in pieces:
+        numbers, start = range(start, start + len(rows)), start + len(rows)
+        container = Vectors.borrowed(rows, path) if isinstance(rows, np.ndarray) else rows
+        if container.ids is None:
+            container.ids = numbers
+        yield VectorFile(path, container)
 
 
 def tell(path: object, account: str) -> None:
@@ -93,7 +110,7 @@ def _format_of(source: Source, stated: str | None) -> str:
     if stated:
         return stated
     if suffix and source.is_file:
-        cause = "the name must end in .smi, .csv or .tsv (SMILES), .sdf, .fps or .npy, or --format must say which it is"
+        cause = "the name must end in .smi, .csv or .tsv (SMILES), .sdf, .fps, .npy or .gpusim, or --format must tell"
         raise FileFormatError(source, None, cause)
     if source.peek().startswith(NPY_MAGIC):
         return "npy"
@@ -143,7 +160,12 @@ class InputFiles:
         return recipe
 
     def _stated_type(self, path: str) -> str | None:
+        if self.formats[path] == "gpusim":
+            return manifest_of(path).fp_type
         return fps.stated_type(self._sources[path]) if self.formats[path] == "fps" else None
+
+    def is_file(self, path: str) -> bool:
+        return self._sources[path].is_file
 
     def _molecule_pieces(self, source: Source, is_sdf: bool, chunk_bytes: float) -> Iterator[Container]:
         options, skipped, n_read = self._options.get, list[FileFormatError](), 0
@@ -171,7 +193,7 @@ class InputFiles:
             yield from self._molecule_pieces(source, name == "sdf", chunk_bytes)
         elif name == "fps":
             yield from fps.iter_fps(source, chunk_bytes=chunk_bytes, progress=show_progress())
-        elif (rows := _read_matrix(source)).nbytes <= chunk_bytes:
+        elif (rows := load(path) if name == "gpusim" else _read_matrix(source)).nbytes <= chunk_bytes:
             yield rows
         else:
             yield from (rows[part] for part in spans(len(rows), int(chunk_bytes * len(rows) / rows.nbytes)))
@@ -187,16 +209,28 @@ class InputFiles:
         (file,) = self.pieces(path, math.inf)
         return file
 
+    def joined(self, paths: Sequence[str]) -> VectorFile:
+        """Several files as one, in memory."""
+        if len(paths) == 1:
+            return self.whole(paths[0])
+        files = list(numbered(map(self.whole, paths)))
+        for file in files:
+            as_operands(files[0].sample, file.sample, resolve("tanimoto"), (files[0].path, file.path))
+        parts: list[Any] = [file.rows for file in files]
+        if len({part.kind() for part in parts}) > 1:  # arrays of 0 and 1, beside fingerprints
+            parts = [as_operands(part, None, resolve("tanimoto")).x for part in parts]
+        return VectorFile(", ".join(file.path for file in files), parts[0].concatenate(parts))
+
     def given(self, option: str, molecules: Sequence[str]) -> VectorFile:
         """SMILES from the command line. Each is its own id."""
-        return VectorFile(option, with_ids(fingerprint_list(list(molecules), self.recipe, option), list(molecules)))
+        return VectorFile(option, fingerprint_list(list(molecules), self.recipe, option, list(molecules)))
 
 
 @contextmanager
 def naming_files(metric: MetricOption, x: VectorFile, y: VectorFile | None = None) -> Iterator[None]:
     """Say which files hold rows that cannot be compared, where the library would name its arguments."""
     names = (x.path, (y or x).path)
-    as_operands(x.rows[:1], y and y.rows[:1], resolve(metric), names)
+    as_operands(x.sample, y and y.sample, resolve(metric), names)
     try:
         yield
     except ValueError as error:

@@ -52,7 +52,7 @@ def matrix(
         x, y = files.whole(file), files.whole(other) if other else None
         shape = (len(x.rows), len((y or x).rows))
         with naming_files(metric, x, y):
-            score_type = np.dtype(dtype or as_operands(x.rows[:1], y and y.rows[:1], resolve(metric)).dtype)
+            score_type = np.dtype(dtype or as_operands(x.sample, y and y.sample, resolve(metric)).dtype)
             compute = partial(
                 pairwise_distance if distance else pairwise_similarity,
                 x.rows,

@@ -84,4 +84,4 @@ def pick(
             elif k is not None:
                 first = [0] if seed is None and len(x.rows) else None
                 picks = maxmin(x.rows, k=k, first=first, seed=seed, **options)
-        out.write_table({"id": x.ids[picks], "rank": np.arange(1, len(picks) + 1)})
+        out.write_table({"id": x.ids_at(picks), "rank": np.arange(1, len(picks) + 1)})

@@ -67,6 +67,12 @@ def rows_of(recipe: Recipe, molecules: Sequence[Mol]) -> MoleculeRows:
     return rows
 
 
+def joined(recipe: Recipe, parts: list[Any], ids: Sequence[Any] | None = None) -> MoleculeRows:
+    """The rows of any number of batches, with these ids."""
+    rows = parts[0].concatenate(parts) if parts else rows_of(recipe, [])
+    return rows.assemble(rows.arrays, rows.shape[1], ids, rows.fp_type)
+
+
 def _batch(recipe: Recipe, outcomes: list[Mol | str]) -> Batch:
     faults = {at: outcome for at, outcome in enumerate(outcomes) if isinstance(outcome, str)}
     return Batch(rows_of(recipe, [outcome for outcome in outcomes if not isinstance(outcome, str)]), faults)
@@ -124,7 +130,10 @@ def _as_list(molecules: Any, name: str) -> list[Any]:
     return list(values)
 
 
-def fingerprint_list(molecules: list[Any], recipe: Recipe, name: str, advance: Advance = silent) -> MoleculeRows:
+def fingerprint_list(
+    molecules: list[Any], recipe: Recipe, name: str, ids: Sequence[Any] | None = None, advance: Advance = silent
+) -> MoleculeRows:
+    """The fingerprints of the SMILES and `Mol`s that came as the argument `name`."""
     kinds = dict(zip(map(type, reversed(molecules)), reversed(range(len(molecules))), strict=True))
     if strays := [at for at in kinds.values() if not (isinstance(molecules[at], str) or _is_mol(molecules[at]))]:
         value = molecules[min(strays)]
@@ -133,7 +142,7 @@ def fingerprint_list(molecules: list[Any], recipe: Recipe, name: str, advance: A
         raise TypeError(f"{name}[{min(strays)}] is a {type(value).__name__}, not a SMILES or an RDKit Mol")
     require_memory(len(molecules) * recipe.n_bits // 4, f"fingerprinting {name}", "Do a part at a time.")
     parts, are_smiles = spans(len(molecules), BATCH_SIZES[recipe.kind]), all(issubclass(kind, str) for kind in kinds)
-    rows = [rows_of(recipe, [])]
+    rows = []
     with closing(fingerprint_texts(recipe, SmilesParser, ([s.strip() for s in molecules[p]] for p in parts))) as texts:
         batches = texts if are_smiles else _mixed_batches(recipe, molecules, parts, advance)
         for part, batch in zip(parts, batches, strict=True):
@@ -141,7 +150,7 @@ def fingerprint_list(molecules: list[Any], recipe: Recipe, name: str, advance: A
                 raise ValueError(f"{name}[{part.start + at}]: {cause}")
             rows.append(batch.rows)
             advance(are_smiles * len(batch.rows) / len(molecules))
-    return type(rows[0]).concatenate(rows)
+    return joined(recipe, rows, ids)
 
 
 def fingerprint_molecules(
@@ -190,12 +199,7 @@ def fingerprint_molecules(
     if ids is not None and len(ids) != len(values):
         raise ValueError(f"ids has {len(ids)} entries for {len(values)} molecules")
     with reporting(progress, "fingerprints") as advance:
-        rows = fingerprint_list(values, recipe, "molecules", advance)
-    return with_ids(rows, ids)
-
-
-def with_ids(rows: MoleculeRows, ids: Sequence[Any] | None) -> MoleculeRows:
-    return rows.assemble(rows.arrays, rows.shape[1], ids, rows.fp_type)
+        return fingerprint_list(values, recipe, "molecules", ids, advance)
 
 
 def _are_molecules(value: Any) -> bool:

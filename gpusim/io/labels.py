@@ -32,7 +32,9 @@ class Labels(NamedTuple):
     values: np.ndarray
     ids: list[str] | None = None
     lines: np.ndarray | None = None  # of the items
-    row_numbers: list[str] | None = None  # a data frame's row numbers, which are ids only if the other file has the same
+    row_numbers: list[str] | None = (
+        None  # a data frame's row numbers, which are ids only if the other file has the same
+    )
     keys: tuple[list[str], ...] = ()  # other columns that tell the rows apart
     doubt: Doubt = Doubt.NONE
     account: str | None = None  # what was taken, if there was a choice

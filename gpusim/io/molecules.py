@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from ..fp_types import Recipe
-from ..fingerprints.molecules import BATCH_SIZES, MoleculeRows, fingerprint_texts, rows_of, with_ids
+from ..fingerprints.molecules import BATCH_SIZES, MoleculeRows, fingerprint_texts, joined
 from ..fingerprints.parsing import MolfileParser, SmilesParser
+from ..fp_types import Recipe
 from ..runtime.limits import require_memory
 from ..runtime.progress import ProgressOption, reporting
 from ..runtime.threads import spans
@@ -48,7 +48,7 @@ class _Piece:
     """The molecules that have been read since the last piece was taken."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self._empty, self._has_numbers = rows_of(recipe, []), False
+        self._recipe, self._has_numbers = recipe, False
         self.rows, self.ids, self.n_bytes = list[MoleculeRows](), list[str | int](), 0
 
     def take(self) -> MoleculeRows:
@@ -56,7 +56,7 @@ class _Piece:
         self._has_numbers = self._has_numbers or any(isinstance(name, str) and name.isdecimal() for name in self.ids)
         prefix = "row_" * self._has_numbers
         ids = [name if isinstance(name, str) else f"{prefix}{name}" for name in self.ids]
-        rows = with_ids(self._empty.concatenate([self._empty, *self.rows]), ids)
+        rows = joined(self._recipe, self.rows, ids)
         self.rows, self.ids, self.n_bytes = [], [], 0
         return rows
 

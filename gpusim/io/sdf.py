@@ -1,8 +1,8 @@
 """The records of an SD file: a molfile, then data fields, then a line of $$$$."""
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Callable, Generator, Iterator
+from itertools import accumulate, chain
 
 from .columns import NO_COLUMN, Column, listing, plain_name
 from .smiles import choose_ids
@@ -13,6 +13,7 @@ SUFFIXES = (".sdf", ".sd", ".mol")
 TITLE = "_Name"  # as RDKit calls a record's first line
 TITLE_LINES = 3
 _RECORD_END = re.compile(r"\n\$\$\$\$.*(?=\n)")
+_FILE_END = "$$$$\n"  # the last record may lack it
 _MOLFILE_END = "\nM  END"
 _COUNTS = re.compile(r"^[ \d]{6}.*[Vv][23]000\s*?$", re.MULTILINE)
 _FIELD = re.compile(r"\n>[^<\n]*<(.+)>.*(?=\n(.*))")
@@ -22,20 +23,23 @@ def starts_like_sdf(lines: list[str]) -> bool:
     return any(map(_COUNTS.match, lines[:20]))
 
 
-def _records(source: Source) -> Iterator[tuple[list[int], list[str], float]]:
-    """Blocks of records with their first lines. A record's text starts with the line break before it."""
-    unended, number, unended_share = ["\n"], 1, 0.0
-    for text, share in source.text_blocks():
-        unended.append(text)
-        unended_share += share
-        if "$$$$" in text:
-            *records, rest = _RECORD_END.split("".join(unended))
+def _records(source: Source) -> Iterator[tuple[list[tuple[int, str]], float]]:
+    """Blocks of records with their first lines, the first block large enough to choose the ids by.
+
+    A record's text starts with the line break before it.
+    """
+    waiting, number, waiting_share, n_ended = ["\n"], 1, 0.0, 0
+    for text, share in chain(source.text_blocks(), [(_FILE_END, 0.0)]):
+        waiting.append(text)
+        waiting_share, n_ended = waiting_share + share, n_ended + (n_new := text.count("$$$$"))
+        is_full = sum(map(len, waiting)) > MAX_LINE_BYTES
+        if n_new and (n_ended >= HEAD_ROWS or is_full or text is _FILE_END):
+            *records, rest = _RECORD_END.split("".join(waiting))
             *lines, number = accumulate((record.count("\n") + 1 for record in records), initial=number)
-            yield lines, records, unended_share
-            unended, unended_share = [rest], 0.0
-        if sum(map(len, unended)) > MAX_LINE_BYTES:
-            raise FileFormatError(source, number, f"the record is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
-    yield [number], ["".join(unended)], unended_share
+            yield [pair for pair in zip(lines, records, strict=True) if pair[1].strip()], waiting_share
+            waiting, waiting_share = [rest], 0.0
+        elif is_full:
+            raise FileFormatError(source, number, f"a record is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
 
 
 def _parts(source: Source, line: int, record: str) -> tuple[str, str, str]:
@@ -73,14 +77,13 @@ def _id_field(source: Source, head: list[tuple[str, str, str]], given: Column | 
     return names[at or 0], bool(at)
 
 
-def sdf_blocks(source: Source, id_column: Column | None, tell: Callable[[str], object]) -> Iterator[Records]:
+def sdf_blocks(
+    source: Source, id_column: Column | None, tell: Callable[[str], object]
+) -> Generator[Records, None, None]:
     """Blocks of molfiles and, unless the user wants none, ids."""
     field, is_settled = None, False
-    for all_lines, records, share in _records(source):
-        lines = [line for line, record in zip(all_lines, records, strict=True) if not record.isspace() and record]
-        parts = [
-            _parts(source, line, record) for line, record in zip(all_lines, records, strict=True) if record.strip()
-        ]
+    for records, share in _records(source):
+        lines, parts = [line for line, _ in records], [_parts(source, *record) for record in records]
         if parts and not is_settled:
             (field, was_choice), is_settled = _id_field(source, parts[:HEAD_ROWS], id_column), True
             if was_choice:

@@ -1,7 +1,7 @@
 """The records of a SMILES file: one molecule to a line, or a column of a table."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import cache
 
 from ..fingerprints.parsing import is_smiles, looks_like_smiles
@@ -185,7 +185,7 @@ def smiles_blocks(
     smiles_column: Column | None,
     id_column: Column | None,
     tell: Callable[[str], object],
-) -> Iterator[Records]:
+) -> Generator[Records, None, None]:
     """Blocks of SMILES and, if the file has them, ids."""
     with TextTable(source, stated) as table:
         heads, parses = table.heads(), cache(is_smiles)

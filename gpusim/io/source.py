@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -131,7 +131,7 @@ class Source(os.PathLike[str]):
         if last := block():
             yield last.removesuffix(b"\n") + b"\n", unended_share
 
-    def text_blocks(self) -> Iterator[tuple[str, float]]:
+    def text_blocks(self) -> Generator[tuple[str, float], None, None]:
         """`line_blocks` as text. Bytes that are not UTF-8 become surrogates, for `require_text` to find."""
         for index, (block, share) in enumerate(self.line_blocks()):
             if not index and 8 * block.count(0, 0, PEEK_BYTES) > min(len(block), PEEK_BYTES):

@@ -9,6 +9,7 @@ from ..arrays import real_array, unwrapped
 from ..backend import Array
 from ..container import Container
 from ..fingerprints import CountFingerprints, Fingerprints, bits
+from ..fingerprints.molecules import fingerprinted
 from ..fp_types import require_one_type
 from ..metrics import Metric
 from . import rdkit_vectors
@@ -146,6 +147,7 @@ def as_operands(
     X: Any, Y: Any | None, metric: Metric, names: tuple[str, str] = ("X", "Y"), max_packed_bytes: float = np.inf
 ) -> Operands:
     """Coerce and check `X` and `Y`; a `Y` of None compares `X` with itself. Dense 0/1 input is packed."""
+    X, Y = fingerprinted(X, Y, names)
     given: list[Any] = [coerced(X, names[0])] + ([] if Y is None else [coerced(Y, names[1])])
     sides = [
         _as_rows(numbers, name, Y is not None, max_packed_bytes) for numbers, name in zip(given, names, strict=False)

@@ -30,8 +30,8 @@ def drugs():
     return names, vectors, np.array([DataStructs.BulkTanimotoSimilarity(one, vectors) for one in vectors])
 
 
-def run(command, status=0):
-    result = CliRunner().invoke(main, command, catch_exceptions=False)
+def run(command, status=0, input=None):
+    result = CliRunner().invoke(main, command, input, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 
