@@ -16,6 +16,7 @@ _INSIDE = r'(?:[^"]++|"")*+'  # of quotation marks
 _EXTENSION = r"\|[^|]*\|(?!\S)"  # ChemAxon's, which is part of the SMILES before it
 _WORD = re.compile(rf'"({_INSIDE})"(?!\S)|(\S+(?: +{_EXTENSION})?)')
 _BARE_WORD = re.compile(rf"()(\S+(?: +{_EXTENSION})?)")
+_AFTER_EMPTY_CELL = re.compile(r"\t\S+\s*")  # where a tab before several words only indents them
 _TAB_BEFORE_EXTENSION = re.compile(rf"\t(?={_EXTENSION})")
 
 
@@ -40,7 +41,7 @@ class Dialect:
         self._closing = re.compile(rf'{_INSIDE}"( *(?:{mark}|\Z))?')
 
     def splits_at_spaces(self, line: str) -> bool:
-        return self.separator == SPACES and "\t" not in line.strip()
+        return self.separator == SPACES and "\t" not in line.strip() and not _AFTER_EMPTY_CELL.fullmatch(line)
 
     def split(self, line: str, max_words: int = 0) -> list[str]:
         """The cells, unstripped. Where spaces separate them, cell number `max_words` is the rest of the line."""

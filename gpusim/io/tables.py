@@ -281,7 +281,9 @@ class TextTable:
             advice = f"put quotation marks around a value that has {layout.dialect.separator!r} in it"
         elif is_spaced and 1 < row.n_split < layout.width and max(layout.columns) and not layout.is_ragged:
             advice = "spaces cannot show an empty cell, so fill it in"
-        elif row.n_split < layout.width == row.text.count(layout.dialect.mark) + 1 and not self.stated.quotes:
+        elif not (is_spaced or self.stated.quotes) and row.n_split < layout.width == len(
+            row.text.split(layout.dialect.mark)
+        ):
             advice = "pass --no-quotes if its quotation marks are text, or else --quotes"
         else:
             return

@@ -38,7 +38,7 @@ def test_matrix_as_a_table(drugs):
 def test_matrix_as_an_array(drugs, monkeypatch, free_memory):
     monkeypatch.setattr(arrays.backend, "fits", lambda xp, n_bytes: n_bytes < free_memory)
     run("matrix m.smi --distance -o d.npy")
-    assert np.array_equal(np.load("d.npy"), 1 - drugs[2])
+    assert np.array_equal(np.load("d.npy"), cdist(np.array(drugs[1]), np.array(drugs[1]), "jaccard"))
     run("matrix m.smi --dtype float32 -o s.npy.gz")
     with gzip.open("s.npy.gz") as file:
         assert np.array_equal(np.load(file), drugs[2].astype(np.float32))

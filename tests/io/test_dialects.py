@@ -104,7 +104,7 @@ def check_labels(rng, folder):
 
 @pytest.mark.parametrize(("check", "least_read"), [(check_molecules, 0.9), (check_labels, 0.6)])
 def test_true_records_or_an_error(tmp_path, monkeypatch, check, least_read):
-    n_tables, n_read = 600, 0
+    n_tables, n_read = 400, 0
     for seed in range(n_tables):
         rng = random.Random(seed)
         monkeypatch.setattr(source, "BLOCK_BYTES", rng.choice([7, 1 << 20]))

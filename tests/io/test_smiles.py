@@ -157,7 +157,7 @@ def test_molecules_without_ids_are_numbered(tmp_path, text):
         ("a.smi", "not_a_smiles a\nCCO b\n", "line 1: RDKit cannot parse"),
         ("a.smi", "CCO a\nsmiles name\nCCN b\n", "line 2: RDKit cannot parse"),
         ("a.smi", "CCO a\n#N/A b\n", "line 2: RDKit cannot parse"),
-        ("a.smi", "CCO\ta\n\tb\n", "line 2: RDKit cannot parse 'b'"),
+        ("a.smi", "CCO\ta\n\tb\n", "line 2: the SMILES is missing"),
         ("a.smi", "CN(C)(C)C a\n", "line 1: .*valence"),
         ("a.smi", "CCO\u00e9 a\n", "line 1: RDKit cannot parse"),
         ("a.smi", b"CCO a\nCCN caf\xe9\n", "line 2: .*UTF-8.*--encoding"),
