@@ -158,9 +158,9 @@ class Metric:
     def ceiling(self) -> Expression:
         """From `(count, xx, fewest, most, n, *parameters)`: a score that no pair beats, or NaN, if it has at most
         `count` bits in common and its yy is from `fewest` to `most`. Searches prune by it."""
-        return trace(self._ceiling, 5 + len(self.parameters))
+        return trace(self.ceiling_of, 5 + len(self.parameters))
 
-    def _ceiling(self, count: Value, xx: Value, fewest: Value, most: Value, n: Value, *parameters: Value) -> Value:
+    def ceiling_of(self, count: Value, xx: Value, fewest: Value, most: Value, n: Value, *parameters: Value) -> Value:
         if self.bounded:  # on bits, no named formula falls as xy rises, or rises with yy
             return self.formula(count, xx, np.maximum(count, fewest), n, *parameters) + SLACK
         return upper_bound(self._steps, (0.0, count), (xx, xx), (fewest, most), (n, n))

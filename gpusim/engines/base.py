@@ -6,6 +6,7 @@ import numpy as np
 
 from ..backend import Namespace
 from ..fingerprints import Fingerprints
+from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric
 from ..rows import Rows, awaits_packing
 from ..runtime.progress import Advance, silent
@@ -40,6 +41,12 @@ class Job:
     def mirrored(self) -> bool:
         """Whether one triangle of the scores determines the other."""
         return self.is_self and self.metric.symmetric
+
+    @property
+    def reads_planes(self) -> bool:
+        """Whether the host can search y in its file, reading only the planes that the queries need."""
+        is_saved = isinstance(self.y, MappedFingerprints) and isinstance(self.x, Fingerprints)
+        return is_saved and self.xp is np and not self.is_self
 
     def on_host(self) -> "Job":
         """The job with its rows fetched, if they live on a GPU."""

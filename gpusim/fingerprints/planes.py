@@ -22,6 +22,7 @@ from .packed import Fingerprints
 TRANSPOSED_WORDS = 1 << 15  # at a time, so that they stay in cache
 # Picking one row's bits out of the planes costs about as much as transposing this many rows.
 PICKING_COST = 64
+FEW_ROWS = 2  # each takes a page from every plane, so for more the disk reads the whole segment
 
 
 class Source(Protocol):
@@ -86,13 +87,17 @@ class Segment:
 
     @cached_property
     def _fetched(self) -> np.ndarray:
-        return np.zeros(len(self.planes), bool)
+        """A flag for each plane, and then one for `order`."""
+        return np.zeros(len(self.planes) + 1, bool)
 
-    def fetch(self, planes: np.ndarray) -> None:
-        """Ask the disk for these planes at once. Left to itself, the system would read far around each."""
+    def fetch(self, planes: np.ndarray, with_order: bool = False) -> None:
+        """Ask the disk for these planes at once. Left to itself, the system would read a page at a time."""
         if len(missing := planes[~self._fetched[planes]]):
             self.source.fetch(self.planes, missing)
             self._fetched[missing] = True
+        if with_order and not self._fetched[-1]:
+            self.source.fetch(self.order)
+            self._fetched[-1] = True
 
     def counts(self) -> np.ndarray:
         """The number of set bits at each position, as int32."""
@@ -111,7 +116,7 @@ class Segment:
 
     def positions(self) -> np.ndarray:
         """The position of each row."""
-        self.source.fetch(self.order)
+        self.fetch(np.arange(0), with_order=True)
         everywhere, positions = np.arange(len(self)), np.full(len(self), -1)
         positions[self.rows_at(everywhere)] = everywhere
         if positions.min() < 0:
@@ -120,6 +125,8 @@ class Segment:
 
     def words_at(self, positions: np.ndarray) -> np.ndarray:
         """The packed rows at these positions."""
+        if len(positions) > FEW_ROWS:
+            self.fetch(np.arange(len(self.planes)))
         if len(positions) * PICKING_COST < len(self):
             words = np.empty((len(positions), bits.n_words(len(self.planes))), np.uint64)
             for span in bits.row_chunks(positions, len(self.planes)):
@@ -144,7 +151,6 @@ class Segment:
             _transpose(squares)
             words[group] = squares.swapaxes(0, 1)
 
-        self.fetch(np.arange(n_bits))
         run_tasks(fill, _groups(len(self), n_words))
         return words.reshape(len(words) * WORD_BITS, n_words)
 
@@ -172,6 +178,11 @@ class MappedFingerprints(Fingerprints):
         return frozen(words)
 
     @property
+    def is_read(self) -> bool:
+        """Whether `words` is in memory."""
+        return "words" in vars(self)
+
+    @property
     def anchor(self) -> Array:
         return np.empty(0)
 
@@ -188,7 +199,7 @@ class MappedFingerprints(Fingerprints):
         return self.prepared("counts", read)
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice) and "words" not in vars(self):
+        if isinstance(key, slice) and not self.is_read:
             (start, stop, step), size = key.indices(len(self)), self.segment_rows
             if step == 1 and start < stop and not start % size and (stop == len(self) or not stop % size):
                 segments, ids = self.segments[start // size : -(-stop // size)], self.ids and self.ids[key]
@@ -200,7 +211,7 @@ class MappedFingerprints(Fingerprints):
             yield from self._like(self._take(rows), self.ids and self.ids[rows])
 
     def _take(self, rows: slice | Array) -> Arrays:
-        if "words" in vars(self):
+        if self.is_read:
             return (self.words[rows],)
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
         n_words = bits.n_words(self.n_bits)

@@ -10,6 +10,7 @@ from ..backend import Array
 from ..engines import Job
 from ..engines.hits import Best
 from ..fingerprints import Fingerprints, bits
+from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric
 from ..rows import Rows
 
@@ -65,6 +66,8 @@ def last_copies(fingerprints: Fingerprints, metric: Metric, least: float) -> np.
 
 def _thinned(library: Rows, most: int) -> tuple[Rows, np.ndarray] | None:
     """The library with only the first `most` copies of each row, and their indices; None if there are few copies."""
+    if isinstance(library, MappedFingerprints) or not backend.fits(backend.namespace(library.anchor), library.nbytes):
+        return None  # looking for copies would read the whole file
     sample = library[np.unique(np.random.default_rng(0).integers(len(library), size=SAMPLE_ROWS))]
     if np.count_nonzero(_last_equal(sample) != np.arange(len(sample))) < SAMPLE_COPIES:
         return None

@@ -28,6 +28,7 @@ TASK_WORDS = 1 << 19
 FREQUENCY_SAMPLE_BLOCKS = 8
 LISTED_AT_ONCE = 4
 NOT_IN_LIBRARY = -(1 << 62)
+NO_ROW = -1  # at the spare positions of a saved library's last block
 
 
 class Planes(NamedTuple):
@@ -49,6 +50,7 @@ class Queries(NamedTuple):
     offsets: np.ndarray  # uint32 offsets of planes within a block, in words
     position: int  # the first query's place in the library, which the others follow; or NOT_IN_LIBRARY
     triangle: bool  # pair each query only with the positions after its own
+    n_words: int  # of a row
 
 
 @helper
@@ -121,11 +123,15 @@ def searchable(fingerprints: Fingerprints) -> tuple[Planes, BitOrder]:
     library = planes_of(fingerprints, by_count(fingerprints))
     sample = library.planes[:: -(-len(library.planes) // FREQUENCY_SAMPLE_BLOCKS), :-PLANE_WORDS]
     frequency = np.bitwise_count(sample).sum(axis=0, dtype=np.int32).reshape(-1, PLANE_WORDS).sum(axis=1)
+    return library, bit_order(frequency)
+
+
+def bit_order(frequency: np.ndarray) -> BitOrder:
     rarest_first = np.argsort(frequency, kind="stable")
     bit_of_rank = np.stack([rarest_first, rarest_first[::-1]])
     rank_of_bit = np.empty_like(bit_of_rank)
     np.put_along_axis(rank_of_bit, bit_of_rank, np.arange(len(frequency)), axis=1)
-    return library, BitOrder(rank_of_bit.astype(np.uint16), bit_of_rank.astype(np.uint16))
+    return BitOrder(rank_of_bit.astype(np.uint16), bit_of_rank.astype(np.uint16))
 
 
 @Kernel
@@ -197,6 +203,6 @@ def queries_of(
     group = group_size(counter_depth(longest))
     starts = np.empty(len(rows) + 1, np.int64)
     offsets = np.empty(len(rows) * (longest + group) + LISTED_AT_ONCE, np.uint32)
-    queries = Queries(counts_of(fingerprints)[rows], starts, offsets, position, triangle)
+    queries = Queries(counts_of(fingerprints)[rows], starts, offsets, position, triangle, fingerprints.words.shape[1])
     _list_planes(fingerprints.words, rows, queries, order, group, np.empty(fingerprints.words.shape[1], np.uint64))
     return queries

@@ -11,7 +11,7 @@ from numba.extending import overload
 from ...runtime.heaps import is_worse, sift_down
 from ...runtime.jit import HELPER_OPTIONS, helper
 from .formula import KernelFormula, ceiling, score
-from .layout import Planes, Queries
+from .layout import NO_ROW, Planes, Queries
 from .simd import LANES, LINE_BYTES, lowest_bit, prefetch, reaching, without_lowest_bit
 
 UNREACHABLE = -1
@@ -136,7 +136,8 @@ def _offer_hits(
             lanes = without_lowest_bit(lanes)
             position = start + lane
             value = score(formula, common[lane], xx, library.counts[position])
-            if value >= sink.floors[query] and first <= position < stop and position != queries.position + query:
+            is_candidate = first <= position < stop and position != queries.position + query
+            if value >= sink.floors[query] and is_candidate and library.rows[position] != NO_ROW:
                 accept(sink, query, library.rows[position], value)
         if sink.floors[query] > floor:
             need = _least_count(sink, formula, library, start, queries, query)

@@ -41,7 +41,7 @@ def _count_common(
 ) -> bool:
     """Set `common` to the bits that the query shares with each row; or give up, once none can share `need`."""
     block_words, start, xx = library.planes.shape[1], block * LANES, queries.counts[query]
-    clear = lists_clear_bits(xx, block_words // LANES)
+    clear = lists_clear_bits(xx, queries.n_words)
     first, last = queries.starts[query], queries.starts[query + 1]
     # Adding the query's clear bits counts a row's other bits, and a row that has too many is out.
     too_many = library.counts[start + LANES - 1] - need + 1

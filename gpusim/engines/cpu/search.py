@@ -1,11 +1,13 @@
 """The `cpu` engine's searches."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ...fingerprints import Fingerprints
+from ...fingerprints.planes import MappedFingerprints
 from ...runtime.heaps import rank
 from ...runtime.jit import Kernel
 from ...runtime.threads import run_tasks, spans
@@ -13,13 +15,16 @@ from ..base import Job
 from ..hits import Emit, Hits, merge_top_k
 from . import layout
 from .formula import formula_for
-from .layout import NOT_IN_LIBRARY, Queries
+from .layout import NOT_IN_LIBRARY, Planes, Queries
+from .mapped import Window, sampled_bit_order
 from .reductions import Heaps, Nearest, OverThreshold, Sink
-from .scan import block_work, scan_blocks, share_out, threads_worth
+from .scan import MAX_TASK_OFFSETS, block_work, scan_blocks, share_out, threads_worth
 from .simd import LANES
 
 MAX_TASK_QUERIES, MAX_TASK_HITS = 1024, 1 << 18
 MAX_MERGED_HITS = 1 << 11  # threads that share the library each keep k hits for every query
+MAX_MAPPED_QUERIES = 2048
+NO_PLANES = Planes(np.empty((0, 0), np.uint64), np.empty(0, np.int64), np.empty(0, np.int32))
 STEP_WORK = 20_000_000  # planes added between two looks at Ctrl-C
 
 
@@ -39,7 +44,8 @@ class _Search:
         self.n_blocks, self.longest = len(self.library.planes), layout.list_lengths(self.x)[0]
         self.rows = self.library.rows if job.is_self else layout.by_count(self.x)
 
-    def tasks(self, most: int = MAX_TASK_QUERIES, split_library: bool = True) -> list[Task]:
+    def tasks(self, most: int = MAX_TASK_HITS, k: int = 0) -> list[Task]:
+        most, split_library = min(most, MAX_TASK_QUERIES), k * len(self.x) <= MAX_MERGED_HITS
         height, n_lanes = share_out(len(self.x), self.n_blocks, self.longest, most, split_library)
         return [Task(chunk, lane, n_lanes) for chunk in spans(len(self.x), height) for lane in range(n_lanes)]
 
@@ -60,9 +66,44 @@ class _Search:
             yield share * n / len(blocks)
 
 
+class _MappedSearch(_Search):
+    """Each task copies the planes that it scans, so threads share out the library and keep their queries many."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job = job.on_host()
+        self.x, self.formula = cast(Fingerprints, job.x), formula_for(job.metric, job.x.shape[1])
+        self.saved = cast(MappedFingerprints, job.y)
+        self.order, self.library = self.saved.prepared("bit order", sampled_bit_order), NO_PLANES
+        self.n_blocks, self.longest, self.rows = 0, layout.list_lengths(self.x)[0], layout.by_count(self.x)
+
+    def tasks(self, most: int = MAX_TASK_HITS, k: int = 0) -> list[Task]:
+        n_queries, most = len(self.x), max(1, min(most, MAX_MAPPED_QUERIES, MAX_TASK_OFFSETS // (self.longest + 1)))
+        threads, n_tasks = threads_worth(2 * n_queries, len(self.saved) // LANES, self.longest), -(-n_queries // most)
+        n_lanes = max(1, min(threads // math.gcd(threads, n_tasks), MAX_TASK_HITS // max(1, k * n_queries)))
+        return [
+            Task(chunk, lane, n_lanes)
+            for chunk in spans(n_queries, -(-n_queries // n_tasks))
+            for lane in range(n_lanes)
+        ]
+
+    def search(self, task: Task, queries: Queries, blocks: np.ndarray, sink: Sink) -> Iterator[float]:
+        window, height = Window(self.saved, queries), len(queries.counts)
+        blocks, share = np.arange(window.n_blocks), height / len(self.x) / -(-len(self.saved) // LANES)
+        for n_blocks in window.slide(task.lane, task.n_lanes):
+            done = 0
+            while done < n_blocks:
+                n = scan_blocks(self.formula, window.planes, blocks[done:n_blocks], queries, self.longest, height, sink)
+                done += n
+                yield share * n
+
+
+def _plan(job: Job) -> _Search:
+    return (_MappedSearch if job.reads_planes else _Search)(job)
+
+
 def top_k(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
-    plan = _Search(job)
-    tasks = plan.tasks(min(MAX_TASK_QUERIES, MAX_TASK_HITS // k), split_library=k * len(job.x) <= MAX_MERGED_HITS)
+    plan = _plan(job)
+    tasks = plan.tasks(MAX_TASK_HITS // k, k)
     shape = (tasks[0].n_lanes, len(job.x), k)
     indices, scores = np.empty(shape, np.int64), np.empty(shape)
 
@@ -110,7 +151,7 @@ def _finish_top_k(best: Heaps, rows: Any, indices: Any, scores: Any) -> None:
 
 
 def threshold(job: Job, threshold: float, emit: Emit) -> None:
-    plan = _Search(job)
+    plan = _plan(job)
 
     def work(task: Task) -> Iterator[float]:
         queries, rows = plan.queries(task, job.mirrored), plan.rows[task.queries]

@@ -160,6 +160,15 @@ def prefetch(_: Any, words: Any, start: Any) -> Typed:
 
 
 @intrinsic
+def copy_plane(_: Any, source: Any, start: Any, target: Any, at: Any) -> Typed:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        emit = Emitter(context, builder)
+        emit.store(emit.load(emit.address(source, *args[:2])), emit.address(target, *args[2:]), 0)
+
+    return types.void(source, types.int64, target, types.int64), build
+
+
+@intrinsic
 def transpose_planes(_: Any, words: Any, start: Any) -> Typed:
     """In the 64 planes from `start`, swap each bit's place in its word with its plane's number."""
 
