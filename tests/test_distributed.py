@@ -51,7 +51,8 @@ def check_equal(ours, local):
 
 
 def check_searches(rows, library, metric="tanimoto", itself=True):
-    for name, options in (("top_k", {"k": 4}), ("threshold_search", {"threshold": 0.5})):
+    cutoff = {"threshold": 0.5}
+    for name, options in (("top_k", {"k": 4}), ("threshold_search", cutoff), ("threshold_search", cutoff | {"k": 2})):
         ours, local = getattr(distributed, name), getattr(gpusim, name)
         check_equal(ours(rows[:9], library, metric=metric, **options), local(rows[:9], rows, metric=metric, **options))
         if itself:
@@ -63,6 +64,19 @@ def test_bits_however_they_are_split(client, split):
     library = da.from_array(X, chunks=(split, 60))
     check_searches(X, library, itself=len(split) < 10)
     same(distributed.top_k(X[:9], library, k=999).indices, ranking(bit_matrix(X[:9], X, "tanimoto")))
+
+
+def test_a_users_formula(client):
+    metric = gpusim.Metric(lambda xy, xx, yy, n: 3 * xy - yy)  # asymmetric, and beyond [-1, 1]
+    library, scores = da.from_array(X, chunks=(60, 100)), 3 * (X[:9] @ X.T.astype(int)) - X.sum(axis=1)
+    check_searches(X, library, metric)
+    same(distributed.top_k(X[:9], library, k=7, metric=metric).indices, ranking(scores)[:, :7])
+
+
+def test_queries_keep_their_type(client):
+    queries, library = (Fingerprints.from_dense(X, fp_type=name) for name in ("one", "another"))
+    with pytest.raises(ValueError, match=r"one.*another"):
+        distributed.threshold_search(queries, [dask.delayed(library)], threshold=0.5, k=1)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -11,7 +11,7 @@ from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors, TopK
 from ..neighbors.arguments import checked_k, checked_threshold
 from ..neighbors.shards import ShardHits, merge_shards, reversed_search, search_in_turn, search_shard, stack_queries
-from ..rows import as_numbers
+from ..rows import coerced
 from .library import Library, Partition
 from .tasks import Delayed, merge_tree, naming, task, worker_slots
 
@@ -19,7 +19,12 @@ MIN_WAVES = 2
 
 
 def top_k(
-    queries: Any, library: Any | None = None, *, k: int, metric: MetricOption = "tanimoto", device: str | None = None
+    queries: Any,
+    library: Any | None = None,
+    *,
+    k: int,
+    metric: MetricOption = "tanimoto",
+    device: backend.DeviceOption = None,
 ) -> TopK:
     """`gpusim.top_k` over a partitioned library, with the same result however it is split.
 
@@ -40,12 +45,13 @@ def threshold_search(
     library: Any | None = None,
     *,
     threshold: float,
+    k: int | None = None,
     metric: MetricOption = "tanimoto",
-    device: str | None = None,
+    device: backend.DeviceOption = None,
 ) -> Neighbors:
     """`gpusim.threshold_search` over a partitioned library. The arguments are those of `top_k` here.
 
-    A set against itself gives a `Neighbors` that `gpusim.butina` takes.
+    Without `k`, a set against itself gives a `Neighbors` that `gpusim.butina` takes.
 
     Examples
     --------
@@ -54,7 +60,12 @@ def threshold_search(
     array([1, 2, 0, 2, 0, 1])
     """
     return search_partitions(
-        queries, library, threshold=checked_threshold(threshold, metric), metric=metric, device=device
+        queries,
+        library,
+        threshold=checked_threshold(threshold, metric),
+        k=None if k is None else checked_k(k),
+        metric=metric,
+        device=device,
     ).neighbors
 
 
@@ -64,11 +75,11 @@ def search_partitions(queries: Any, library: Any | None, **options: Any) -> Shar
     if options["device"] is not None:
         backend.device_name(options["device"])
     if library is None:
-        rows = _against_itself(Library(queries).partitions, symmetric and "threshold" in options, options)
+        rows = _against_itself(Library(queries).partitions, symmetric and options.get("k") is None, options)
         return stack_queries(list(dask.compute(*rows)))
     if isinstance(queries, Library):
         raise TypeError("queries must be rows in memory; leave out library to search a Library against itself")
-    sent = dask.delayed(as_numbers(queries, "queries"), traverse=False)
+    sent = dask.delayed(coerced(queries, "queries"), traverse=False)
 
     def searched(parts: list[Partition], floors: Delayed) -> list[Delayed]:
         return [
@@ -79,7 +90,7 @@ def search_partitions(queries: Any, library: Any | None, **options: Any) -> Shar
         ]
 
     parts, n_first = Library(library).partitions, len(worker_slots())
-    if "k" not in options or len(parts) < MIN_WAVES * n_first:
+    if options.get("k") is None or len(parts) < MIN_WAVES * n_first:
         return merge_tree(merge_shards, searched(parts, None)).compute()
     # The best hits of a first wave let the other partitions prune as one long search would.
     first = merge_tree(merge_shards, searched(parts[:n_first], None))

@@ -15,12 +15,12 @@ Threshold = float | np.float32
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-51
 
 
-def checked_k(k: Any) -> int:
+def checked_k(k: Any, name: str = "k") -> int:
     k = as_scalar(k)
     if isinstance(k, bool) or not isinstance(k, Integral):
-        raise TypeError(f"k must be a whole number, not {k!r}")
+        raise TypeError(f"{name} must be a whole number, not {k!r}")
     if int(k) < 0:
-        raise ValueError(f"k must not be negative, but is {k}")
+        raise ValueError(f"{name} must not be negative, but is {k}")
     return int(k)
 
 

@@ -65,7 +65,7 @@ def butina(
     threshold: float,
     metric: MetricOption | None = None,
     reordering: bool = False,
-    device: str | None = None,
+    device: backend.DeviceOption = None,
     progress: ProgressOption = False,
 ) -> ButinaClusters:
     """Butina clusters, as RDKit makes them, in memory that grows with the number of neighbours.
@@ -124,6 +124,8 @@ def _distinct(operands: Operands, threshold: float) -> tuple[Rows, np.ndarray, n
 
 
 def _graph_at(neighbors: Neighbors, threshold: Threshold, metric: MetricOption) -> Graph:
+    if neighbors.k is not None:
+        raise ValueError("butina needs every neighbour of each row; search without k")
     if not neighbors.is_self:
         raise ValueError("X holds hits of queries in a library; search the set against itself, with no library")
     if threshold < least_score(neighbors.threshold, neighbors.dtype):

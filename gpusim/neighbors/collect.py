@@ -11,7 +11,7 @@ from ..engines import Hits, Job
 from ..runtime.limits import UNCHECKED_BYTES, require_memory
 from ..runtime.progress import silent
 
-ADVICE = "Raise the threshold; a search can also take fewer queries at a time, or use top_k."
+ADVICE = "Raise the threshold; a search can also take fewer queries at a time, or a k."
 # Rows of each side that predict the number of hits; and the fewest sampled hits that we trust.
 SAMPLE_ROWS, TRUSTED_HITS = 1024, 500
 
@@ -46,17 +46,17 @@ def _refuse_if_hopeless(job: Job, threshold: float, cost: int, room: float) -> N
             )
 
 
-def collect(job: Job, threshold: float, home: Namespace, scored: bool = True) -> list[Hits]:
-    """The engine's batches of hits, moved to `home`."""
+def collect(job: Job, threshold: float, home: Namespace, scored: bool = True, room: float = np.inf) -> list[Hits]:
+    """The engine's batches of hits, moved to `home`. More than fit, or than `room` bytes, are an error."""
     if not (len(job.x) and len(job.y)):
         engines.check_values(job)
         return []
     cost = bytes_per_hit(home, job.mirrored, scored)
     index = np.int32 if max(len(job.x), len(job.y)) < 2**31 else np.int64
     parts: list[Hits] = []
-    n_hits, lock, room = 0, threading.Lock(), np.inf
+    n_hits, lock = 0, threading.Lock()
     if len(job.x) * len(job.y) * cost > UNCHECKED_BYTES:
-        room = backend.free_memory(home)
+        room = min(room, backend.free_memory(home))
         _refuse_if_hopeless(job, threshold, cost, room)
 
     def keep(hits: Hits) -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import backend, engines
 from ..backend import Array, Namespace
@@ -13,8 +14,10 @@ from ..rows import Operands, storage, to_card
 from ..runtime.progress import Advance, ProgressOption, part, reporting, silent
 from .arguments import checked_k, checked_threshold, least_score, symmetric_operands
 from .collect import collect
+from .duplicates import top_k_among_copies
 from .spheres import exclude_spheres, graph_of
 
+MIN_COLLECTION = 1024  # a first this large is searched as a library, and then set aside
 MIN_ROUND, MAX_LEADER_ROUND, MAX_MAXMIN_ROUND = 256, 4096, 750
 
 
@@ -39,7 +42,8 @@ def leader(
     *,
     threshold: float,
     metric: MetricOption = "tanimoto",
-    device: str | None = None,
+    first: ArrayLike | None = None,
+    device: backend.DeviceOption = None,
     progress: ProgressOption = False,
 ) -> Array:
     """The rows that no earlier pick resembles by `threshold` or more, in input order.
@@ -47,18 +51,32 @@ def leader(
     These are the picks of RDKit's `LeaderPicker` at the distance `1 - threshold + 1e-9`. The metric must be
     symmetric; the other arguments are those of `pairwise_similarity`.
 
+    Parameters
+    ----------
+    first : int or sequence of int, optional
+        Rows that are picked already, such as a collection to add to. They open the result, even if alike.
+
     Examples
     --------
     >>> import gpusim
     >>> gpusim.leader([[1, 1, 0], [1, 1, 1], [0, 0, 1]], threshold=0.5)
     array([0, 2])
+    >>> gpusim.leader([[1, 1, 0], [1, 1, 1], [0, 0, 1]], threshold=0.5, first=[1])
+    array([1, 2])
     """
     operands = symmetric_operands(X, metric, "leader")
     least = least_score(checked_threshold(threshold, metric), operands.dtype)
-    placement, n = engines.place(device, operands), len(operands.x)
+    owned = _checked_first(first, len(operands.x))
+    waiting = _others(owned, len(operands.x))
+    placement, n = engines.place(device, operands, n_pairs=len(operands.x) * len(waiting)), len(waiting)
     with placement.active(), reporting(progress, "leader") as advance:
         job = _whole_set(operands, placement.xp, silent)
-        waiting, picks, size = np.arange(n), [np.empty(0, np.int64)], MIN_ROUND
+        picks, size = [owned], MIN_ROUND
+        if len(owned) and len(waiting):
+            share = len(owned) / len(job.x)
+            closest = _closest(replace(_between(job, owned, waiting), advance=part(advance, share)), least)
+            waiting, advance = waiting[closest < least], part(advance, 1 - share)
+            advance(1 - len(waiting) / n)
         while len(waiting):
             n_waiting, batch, waiting = len(waiting), waiting[:size], waiting[size:]
             centres, _ = exclude_spheres(graph_of(_between(job, batch), least), most_neighbors_first=False)
@@ -84,22 +102,27 @@ def _reached(job: Job, threshold: float) -> np.ndarray:
 def maxmin(
     X: Any,
     *,
-    k: int,
+    k: int | None = None,
+    threshold: float | None = None,
     metric: MetricOption = "tanimoto",
-    first: Any | None = None,
+    first: ArrayLike | None = None,
     seed: int | None = None,
-    device: str | None = None,
+    device: backend.DeviceOption = None,
     progress: ProgressOption = False,
 ) -> Array:
-    """`k` diverse rows, in pick order: each is the row least similar to its closest earlier pick.
+    """Diverse rows, in pick order: each is the row least similar to its closest earlier pick.
 
-    Ties go to the lower index, and no row is picked twice; a `k` over the number of rows gives them all.
+    Ties go to the lower index, and no row is picked twice. It stops at `k`, at `threshold`, or when no row is left.
     These are the picks of RDKit's `MaxMinPicker`. The metric must be symmetric.
 
     Parameters
     ----------
+    k : int, optional
+        The most picks.
+    threshold : float, optional
+        Stop before the first row whose closest pick is at least this similar.
     first : int or sequence of int, optional
-        The picks to begin with, which count towards `k`.
+        The picks to begin with, such as a collection to add to. They count towards `k`.
     seed : int, optional
         Without `first`, draws the first pick, the same one as RDKit does. With neither, it is random.
 
@@ -109,32 +132,47 @@ def maxmin(
     >>> gpusim.maxmin([[1, 1, 0], [1, 1, 1], [0, 0, 1]], k=2, first=[0])
     array([0, 2])
     """
-    k = checked_k(k)
+    if k is None and threshold is None:
+        raise TypeError("maxmin needs k, threshold or both, to know where to stop")
     operands = symmetric_operands(X, metric, "maxmin")
+    least = np.inf if threshold is None else least_score(checked_threshold(threshold, metric), operands.dtype)
     n = len(operands.x)
-    picks, k = _checked_first(first, n, k), min(k, n)
+    picks, k = _checked_first(first, n), n if k is None else min(checked_k(k), n)
+    if len(picks) > k:
+        raise ValueError(f"first holds {len(picks)} picks, which count towards k, but k is {k}")
     if k and not len(picks):
         picks = np.array([_draw(n, seed)])
-    placement = engines.place(device, operands, n_pairs=n * k)
+    placement = engines.place(device, operands, n_pairs=(n - len(picks)) * k)
     with placement.active(), reporting(progress, "maxmin") as advance:
         job = _whole_set(operands, placement.xp, advance)
         if len(picks) < k:
-            picks = _farthest_first(job, picks, k)
+            picks = np.concatenate([picks, _add_farthest(job, picks, k, least)])
         return placement.deliver(picks)
 
 
-def _checked_first(first: Any, n: int, k: int) -> np.ndarray:
+def _checked_first(first: ArrayLike | None, n: int) -> np.ndarray:
     rows = backend.to_host(backend.as_array([] if first is None else first, "first"))
     if rows.ndim > 1 or (rows.size and rows.dtype.kind not in "iu"):
         raise TypeError("first must be a row index or a sequence of them")
     rows = rows.astype(np.int64).ravel()
     if len(outside := rows[(rows < 0) | (rows >= n)]):
         raise ValueError(f"first holds {outside[0]}, but the rows of X are 0 to {n - 1}")
-    if len(np.unique(rows)) < len(rows):
+    if np.bincount(rows).max(initial=0) > 1:
         raise ValueError("first holds an index twice")
-    if len(rows) > k:
-        raise ValueError(f"first holds {len(rows)} picks, which count towards k, but k is {k}")
     return rows
+
+
+def _others(picks: np.ndarray, n: int) -> np.ndarray:
+    is_other = np.ones(n, bool)
+    is_other[picks] = False
+    return np.flatnonzero(is_other)
+
+
+def _closest(job: Job, floor: float = -np.inf) -> np.ndarray:
+    """Each row of y's best score with the many rows of x, or anything lower if that is under `floor`."""
+    floors = np.full(len(job.y), np.nextafter(floor, -np.inf))
+    indices, scores = map(backend.to_host, top_k_among_copies(replace(job, x=job.y, y=job.x, floors=floors), 1))
+    return np.where(indices >= 0, scores, -np.inf)[:, 0]
 
 
 def _draw(n: int, seed: int | None) -> int:
@@ -155,23 +193,38 @@ def _lowest(values: np.ndarray, count: int) -> np.ndarray:
     return rows[np.argsort(values[rows], kind="stable")[:count]]
 
 
-def _farthest_first(job: Job, first: np.ndarray, k: int) -> np.ndarray:
-    """Most picks come from among the rows that were farthest a while ago, so all rows are scored only rarely."""
-    nearest = np.full(len(job.x), -np.inf)
-    picks, new = first.tolist(), first.tolist()
-    while len(picks) < k:
-        update = replace(job, x=job.x[np.array(new)], is_self=False, advance=part(job.advance, len(new) / k / 2))
-        n_pairs = len(job.x) * (k if len(picks) == len(first) else len(new))
-        np.maximum(nearest, backend.to_host(engines.nearest(update, n_pairs)), out=nearest)
-        nearest[new] = np.inf
-        size = min(MIN_ROUND + 4 * len(picks), MAX_MAXMIN_ROUND)
-        rows = _lowest(nearest, size + 1)
-        outsider = (nearest[rows[size]], rows[size]) if len(rows) > size else (np.inf, 0)
-        pool = np.sort(rows[:size])
-        new = _pick_from_pool(_between(job, pool), nearest[pool], pool, outsider, k - len(picks))
-        picks += new
-        job.advance(len(new) / k / 2)
-    return np.array(picks)
+def _add_farthest(job: Job, first: np.ndarray, k: int, least: float) -> np.ndarray:
+    """The picks that follow `first`.
+
+    Most come from among the rows that were farthest a while ago, so all rows are scored only rarely.
+    """
+    advance, job, n_picks = job.advance, replace(job, advance=silent), len(first)
+    rows, nearest, new, added = np.arange(len(job.x)), np.full(len(job.x), -np.inf), first, [first[:0]]
+    if len(first) >= MIN_COLLECTION:
+        rows, new = _others(first, len(job.x)), first[:0]
+        nearest = _closest(replace(_between(job, first, rows), advance=part(advance, len(first) / k)))
+        job = _between(job, rows)
+    while True:
+        if len(new):
+            update = replace(job, x=job.x[new], y=job.x, is_self=False, advance=part(advance, len(new) / k))
+            n_pairs = len(rows) * (k if len(added) == 1 else len(new))
+            np.maximum(nearest, backend.to_host(engines.nearest(update, n_pairs)), out=nearest)
+            nearest[new] = np.inf
+        is_open = nearest < least
+        if 2 * np.count_nonzero(is_open) <= len(rows):  # the others can never be picked
+            rows, nearest, job = rows[is_open], nearest[is_open], _between(job, np.flatnonzero(is_open))
+        if not len(rows):
+            return np.concatenate(added)
+        size = min(MIN_ROUND + 4 * n_picks, MAX_MAXMIN_ROUND)
+        farthest = _lowest(nearest, size + 1)
+        outsider = (nearest[farthest[size]], farthest[size]) if len(farthest) > size else (np.inf, 0)
+        pool = np.sort(farthest[:size])
+        new = np.array(
+            _pick_from_pool(_between(job, pool), nearest[pool], pool, min(outsider, (least, 0)), k - n_picks)
+        )
+        added.append(rows[new])
+        if (n_picks := n_picks + len(new)) == k:
+            return np.concatenate(added)
 
 
 def _pick_from_pool(job: Job, nearest: np.ndarray, pool: np.ndarray, outsider: tuple[Any, Any], most: int) -> list[int]:

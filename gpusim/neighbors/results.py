@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from operator import index, itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from ..backend import Array
 from ..engines import Hits
 from ..metrics import Metric
 from ..runtime.threads import spans
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 MAX_DENOMINATOR = 1 << 22  # a float64 quotient tells such fractions apart
 
@@ -43,6 +46,16 @@ def as_distances(scores: np.ndarray) -> np.ndarray:
     return distances
 
 
+def _graph(indptr: Array, indices: Array, scores: Array, shape: tuple[int, int], distance: bool) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    indptr, indices, scores = (backend.to_host(part).ravel() for part in (indptr, indices, scores))
+    # SciPy sorts its arrays in place, so all are copies; and much of scikit-learn takes only 32-bit indices.
+    values = as_distances(scores.astype(float, copy=False)).astype(scores.dtype) if distance else scores.copy()
+    index = np.int32 if max(len(indices), *shape) < 2**31 else np.int64
+    return csr_array((values, indices.astype(index), indptr.astype(index)), shape=shape)
+
+
 class TopK(tuple[Array, Array]):
     """The pair `(indices, scores)` that `top_k` returns, which also knows its hits' ids.
 
@@ -61,14 +74,15 @@ class TopK(tuple[Array, Array]):
     """
 
     _id_of_index: Any
+    _n_library: int
 
-    def __new__(cls, indices: Array, scores: Array, id_of_index: Any = None) -> "TopK":
+    def __new__(cls, indices: Array, scores: Array, n_library: int, id_of_index: Any = None) -> "TopK":
         self = super().__new__(cls, (indices, scores))
-        self._id_of_index = id_of_index
+        self._n_library, self._id_of_index = n_library, id_of_index
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TopK, (*self, ids_of_hits(self._id_of_index, self.indices))
+        return TopK, (*self, self._n_library, ids_of_hits(self._id_of_index, self.indices))
 
     indices = property(itemgetter(0))
     scores = property(itemgetter(1))
@@ -78,6 +92,11 @@ class TopK(tuple[Array, Array]):
         if self._id_of_index is None:
             return None
         return [ids_at(self._id_of_index, row) for row in backend.to_host(self.indices)]
+
+    def to_scipy(self, *, distance: bool = False) -> "csr_array":
+        """The hits as a (queries, library rows) graph, as from `Neighbors.to_scipy`."""
+        n_queries, k = self.indices.shape
+        return _graph(np.arange(n_queries + 1) * k, self.indices, self.scores, (n_queries, self._n_library), distance)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +113,9 @@ class Neighbors:
         The library id of each hit, if the library has ids.
     shape : (number of queries, number of library rows)
     threshold : float
-        Every pair that scores at least this is a hit.
+        Every hit scores at least this.
+    k : int or None
+        The most hits that a query keeps. With None, every pair that reaches the threshold is a hit.
     is_self : bool
         Whether a set was searched against itself, so that no row is its own hit.
 
@@ -119,6 +140,7 @@ class Neighbors:
     is_self: bool
     dtype: np.dtype
     id_of_index: Any = None  # the library's ids, as a list or, for just the hits, a dict
+    k: int | None = None
 
     @property
     def ids(self) -> list[Any] | None:
@@ -143,18 +165,14 @@ class Neighbors:
     def __repr__(self) -> str:
         return f"<Neighbors: {len(self.indices):,} hits of {self.shape[0]:,} queries in {self.shape[1]:,} rows>"
 
-    def to_scipy(self, *, distance: bool = False) -> Any:
+    def to_scipy(self, *, distance: bool = False) -> "csr_array":
         """A `scipy.sparse.csr_array` of the similarities, or of the distances 1 − similarity.
 
         Every hit is stored, zeros too, best first: scikit-learn takes the distances as `metric="precomputed"`.
         """
-        from scipy.sparse import csr_array
-
-        indptr, indices, scores = map(backend.to_host, (self.indptr, self.indices, self.exact_scores))
-        values = (as_distances(scores) if distance else scores).astype(self.dtype)
-        # SciPy sorts indices in place, and much of scikit-learn takes only 32-bit ones.
-        index = np.int32 if max(len(indices), *self.shape) < 2**31 else np.int64
-        return csr_array((values, indices.astype(index), indptr.astype(index)), shape=self.shape)
+        graph = _graph(self.indptr, self.indices, self.exact_scores, self.shape, distance)
+        graph.data = graph.data.astype(self.dtype, copy=False)
+        return graph
 
     def hits(self) -> Hits:
         """The hits as scored pairs, on the host."""

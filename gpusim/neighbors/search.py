@@ -1,14 +1,16 @@
 """Top-k and threshold search."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from .. import backend, engines
-from ..backend import Array
+from ..backend import Array, DeviceOption
 from ..engines import Job
 from ..metrics import MetricOption
 from ..rows import Operands
+from ..runtime.limits import TooLargeError
 from ..runtime.progress import ProgressOption, reporting
 from .arguments import Threshold, checked_k, checked_threshold, least_score, search_operands
 from .collect import collect
@@ -16,6 +18,9 @@ from .compress import compress
 from .duplicates import top_k_among_copies
 from .results import Neighbors, TopK
 
+Compressed = tuple[Array, Array, Array]  # indptr, indices and scores
+
+SMALL_K = 256  # past this, the threshold is likely to cut first
 SORTING_BYTES = 128  # for each hit of the query being ranked
 
 
@@ -25,7 +30,7 @@ def top_k(
     *,
     k: int,
     metric: MetricOption = "tanimoto",
-    device: str | None = None,
+    device: DeviceOption = None,
     progress: ProgressOption = False,
 ) -> TopK:
     """Each query's `k` most similar library rows, exactly: best first, ties to the lower index.
@@ -57,11 +62,11 @@ def top_k(
     if operands.dtype != scores.dtype:
         with backend.place("auto", scores).active():
             scores = scores.astype(operands.dtype)
-    return TopK(indices, scores, getattr(operands.y, "ids", None))
+    return TopK(indices, scores, len(operands.y), getattr(operands.y, "ids", None))
 
 
 def exact_top_k(
-    operands: Operands, k: int, device: str | None, progress: ProgressOption, floors: np.ndarray | None = None
+    operands: Operands, k: int, device: DeviceOption, progress: ProgressOption, floors: np.ndarray | None = None
 ) -> tuple[Array, Array]:
     """`top_k` with the float64 scores that it ranks by, and the `floors` of a `Job`."""
     x, y, is_self, metric, _ = operands
@@ -86,14 +91,16 @@ def threshold_search(
     library: Any | None = None,
     *,
     threshold: float,
+    k: int | None = None,
     metric: MetricOption = "tanimoto",
-    device: str | None = None,
+    device: DeviceOption = None,
     progress: ProgressOption = False,
 ) -> Neighbors:
     """For each query, every library row whose similarity is at least `threshold`.
 
     The test is inclusive and allows for rounding, so 3/10 is a hit at 0.3 and at 1 − 0.7. Memory grows with the
-    hits, and more than fit is an error. The other arguments are those of `top_k`.
+    hits, and more than fit is an error. With `k`, each query keeps only its best `k` hits, however many rows reach
+    the threshold. The other arguments are those of `top_k`.
 
     Examples
     --------
@@ -102,18 +109,59 @@ def threshold_search(
     >>> neighbors[0]
     (array([1]), array([0.5]))
     """
-    cutoff = checked_threshold(threshold, metric)
-    return neighbors_of(search_operands(queries, library, metric), cutoff, device, progress)
+    cutoff, k = checked_threshold(threshold, metric), None if k is None else checked_k(k)
+    return neighbors_of(search_operands(queries, library, metric), cutoff, k, device, progress)
 
 
-def neighbors_of(operands: Operands, threshold: Threshold, device: str | None, progress: ProgressOption) -> Neighbors:
-    """`threshold_search` on checked arguments."""
-    x, y, is_self, metric, dtype = operands
+def _all_hits(
+    operands: Operands, least: float, device: DeviceOption, progress: ProgressOption, room: float
+) -> Compressed:
+    x, y, is_self, metric, _ = operands
     placement = engines.place(device, operands)
     with placement.active(), reporting(progress, "search") as advance:
         job = Job(x, y, is_self, metric, placement.xp, advance)
-        arrays = compress(collect(job, least_score(threshold, dtype), placement.home), len(x), job.mirrored)
-        indptr, indices, scores = map(placement.deliver, arrays)
-        return Neighbors(
-            indptr, indices, scores, (len(x), len(y)), float(threshold), metric, is_self, dtype, getattr(y, "ids", None)
-        )
+        indptr, indices, scores = compress(collect(job, least, placement.home, room=room), len(x), job.mirrored)
+        return placement.deliver(indptr), placement.deliver(indices), placement.deliver(scores)
+
+
+def _first_of_each(rows: Compressed, k: int) -> Compressed:
+    indptr, indices, scores = rows
+    xp, k = backend.namespace(indptr), min(k, len(indices))
+    with backend.place("auto", indptr).active():
+        kept = xp.minimum(xp.diff(indptr, prepend=0), k).cumsum()
+        places = xp.arange(int(kept[-1]))
+        places += (indptr - kept)[kept.searchsorted(places, "right") - 1]
+        return kept, indices[places], scores[places]
+
+
+def _best_hits(
+    operands: Operands, least: float, k: int, device: DeviceOption, progress: ProgressOption, floors: np.ndarray | None
+) -> Compressed:
+    if k > SMALL_K and least > -np.inf:
+        with suppress(TooLargeError):  # it stops once the hits take more memory than a top k would
+            return _first_of_each(_all_hits(operands, least, device, progress, 32.0 * len(operands.x) * k), k)
+    below = np.full(len(operands.x), np.nextafter(least, -np.inf))
+    indices, scores = exact_top_k(operands, k, device, progress, below if floors is None else np.maximum(below, floors))
+    xp = backend.namespace(indices)
+    with backend.place("auto", indices).active():
+        is_hit = (indices >= 0) & (scores >= least)
+        indptr = xp.concatenate([xp.zeros(1, np.int64), is_hit.sum(axis=1).cumsum()])
+        return indptr, indices[is_hit], scores[is_hit]
+
+
+def neighbors_of(
+    operands: Operands,
+    threshold: Threshold,
+    k: int | None,
+    device: DeviceOption,
+    progress: ProgressOption,
+    floors: np.ndarray | None = None,
+) -> Neighbors:
+    """`threshold_search` on checked arguments, where the threshold may be -inf; with the `floors` of a `Job`."""
+    x, y, is_self, metric, dtype = operands
+    least = least_score(threshold, dtype)
+    if k is None:
+        rows = _all_hits(operands, least, device, progress, np.inf)
+    else:
+        rows = _best_hits(operands, least, k, device, progress, floors)
+    return Neighbors(*rows, (len(x), len(y)), float(threshold), metric, is_self, dtype, y.ids, k)

@@ -16,7 +16,7 @@ from .arguments import checked_k, checked_threshold, search_operands
 from .collect import ADVICE, bytes_per_hit
 from .compress import compress
 from .results import Neighbors, TopK, ids_of_hits
-from .search import exact_top_k, neighbors_of
+from .search import neighbors_of
 
 
 @dataclass(frozen=True)
@@ -24,31 +24,30 @@ class ShardHits:
     """The hits in consecutive library rows, on the host, with indices that count from the first of those rows."""
 
     neighbors: Neighbors
-    k: int | None  # None for a threshold search
     fp_type: str | None
 
     def floors(self) -> np.ndarray:
         """The score that a later row must beat to enter each query's top k."""
         found = self.neighbors
-        floors, full = np.full(len(found), -np.inf), np.diff(found.indptr) == (self.k or -1)
+        floors, full = np.full(len(found), -np.inf), np.diff(found.indptr) == (found.k or -1)
         floors[full] = found.exact_scores[found.indptr[1:][full] - 1]
         return floors
 
     def result(self) -> Neighbors | TopK:
         """What the search would have returned on the library in one piece."""
         found = self.neighbors
-        if self.k is None:
+        if found.k is None or found.threshold > -np.inf:
             return found
-        shape = len(found), max(0, min(self.k, found.shape[1] - found.is_self))
-        return TopK(found.indices.reshape(shape), found.scores.reshape(shape), found.id_of_index)
+        shape = len(found), max(0, min(found.k, found.shape[1] - found.is_self))
+        return TopK(found.indices.reshape(shape), found.scores.reshape(shape), found.shape[1], found.id_of_index)
 
 
-def _for_shard(found: Neighbors, k: int | None, shard: Any) -> ShardHits:
+def _for_shard(found: Neighbors, shard: Any) -> ShardHits:
     """The hits on the host, with no more of the shard's ids than they need."""
     indptr, indices, scores = map(backend.to_host, (found.indptr, found.indices, found.exact_scores))
     ids = ids_of_hits(getattr(shard, "ids", None) if shard.shape[0] else [], indices)
     found = replace(found, indptr=indptr, indices=indices, exact_scores=scores, id_of_index=ids)
-    return ShardHits(found, k, getattr(shard, "fp_type", None))
+    return ShardHits(found, getattr(shard, "fp_type", None))
 
 
 def search_shard(
@@ -59,20 +58,16 @@ def search_shard(
     k: int | None = None,
     threshold: float | None = None,
     metric: MetricOption = "tanimoto",
-    device: str | None = None,
+    device: backend.DeviceOption = None,
 ) -> ShardHits:
-    """Search one piece of a library, or with None the queries' own piece, for the top `k` or at a `threshold`.
+    """Search one piece of a library, or with None the queries' own piece, for the top `k`, at a `threshold`, or both.
 
     With the `floors` of earlier pieces, a top k may leave out hits that merging with those would drop.
     """
-    x, y, is_self, resolved, dtype = operands = search_operands(queries, shard, metric)
-    if k is None:
-        return _for_shard(neighbors_of(operands, checked_threshold(threshold, metric), device, False), None, y)
-    indices, scores = map(backend.to_host, exact_top_k(operands, checked_k(k), device, False, floors))
-    real = indices >= 0
-    indptr = np.concatenate([[0], real.sum(axis=1)]).cumsum()
-    found = Neighbors(indptr, indices[real], scores[real], (len(x), len(y)), 1.0, resolved, is_self, dtype)
-    return _for_shard(found, k, y)
+    cutoff = -np.inf if threshold is None else checked_threshold(threshold, metric)
+    operands = search_operands(queries, shard, metric)
+    found = neighbors_of(operands, cutoff, None if k is None else checked_k(k), device, False, floors)
+    return _for_shard(found, operands.y)
 
 
 def reversed_search(hits: ShardHits, queries: Any) -> ShardHits:
@@ -81,7 +76,7 @@ def reversed_search(hits: ShardHits, queries: Any) -> ShardHits:
     rows, columns, scores = found.hits()
     indptr, indices, scores = compress([Hits(columns, rows, scores)], found.shape[1])
     found = replace(found, indptr=indptr, indices=indices, exact_scores=scores, shape=found.shape[::-1])
-    return _for_shard(found, None, queries)
+    return _for_shard(found, queries)
 
 
 def stack_queries(blocks: list[ShardHits]) -> ShardHits:
@@ -128,13 +123,13 @@ def merge_shards(shards: Iterable[ShardHits]) -> ShardHits:
     if template is None:
         raise ValueError("the library has no pieces")
     shape = len(template.neighbors), n_library
-    if template.k is None:
+    if template.neighbors.k is None:
         indptr, indices, scores = compress(parts, shape[0])
     else:
-        rows, indices, scores = Hits.concatenate(parts).best(min(template.k, n_library), shape[0])
+        rows, indices, scores = Hits.concatenate(parts).best(min(template.neighbors.k, n_library), shape[0])
         indptr, ids = rows.searchsorted(np.arange(shape[0] + 1)), ids_of_hits(ids, indices)
     found = replace(template.neighbors, indptr=indptr, indices=indices, exact_scores=scores, shape=shape)
-    return ShardHits(replace(found, is_self=is_self, id_of_index=ids), template.k, fp_type)
+    return ShardHits(replace(found, is_self=is_self, id_of_index=ids), fp_type)
 
 
 def search_in_turn(
@@ -143,7 +138,7 @@ def search_in_turn(
     """The merged `search(piece, floors)` of one or more pieces. In a top k, each prunes by those before it."""
     pieces = iter(pieces)
     best = search(next(pieces), floors)
-    if best.k is None:
+    if best.neighbors.k is None:
         return merge_shards(chain([best], (search(piece, None) for piece in pieces)))
     for piece in pieces:
         floors = best.floors() if floors is None else np.maximum(floors, best.floors())

@@ -2,23 +2,26 @@ import numpy as np
 import pytest
 from rdkit.SimDivFilters.rdSimDivPickers import LeaderPicker, MaxMinPicker
 
-from gpusim import leader, maxmin
+from gpusim import Metric, leader, maxmin
 from gpusim.backend import to_host
+from gpusim.neighbors import pickers
 from tests.oracle import bit_matrix, molecules, random_bits
 
 
-def plain_maxmin(scores, picks):
+def plain_maxmin(scores, picks, threshold=np.inf):
     while len(picks) < len(scores):
         nearest = scores[picks].max(axis=0)
         nearest[picks] = np.inf
+        if nearest.min() >= threshold:
+            break
         picks = [*picks, int(nearest.argmin())]
     return picks
 
 
-def plain_leader(scores, threshold):
-    picks = []
+def plain_leader(scores, threshold, first=()):
+    picks = list(first)
     for row, similar in enumerate(scores >= threshold):
-        if not similar[picks].any():
+        if row not in picks and not similar[picks].any():
             picks.append(row)
     return picks
 
@@ -32,6 +35,70 @@ def test_equal_rdkit_on_molecules(kernels, kind):
     for threshold in (0.35, 0.7):
         expected = LeaderPicker().LazyBitVectorPick(fps, len(fps), 1 - threshold + 1e-9)
         assert leader(fps, threshold=threshold).tolist() == list(expected)
+
+
+@pytest.fixture(params=["a few", "a collection"])
+def first_as(request, monkeypatch):
+    monkeypatch.setattr(pickers, "MIN_COLLECTION", 1 if request.param == "a collection" else 10**6)
+
+
+@pytest.mark.parametrize("threshold", [0.2, 0.5])
+def test_adding_to_a_collection_equals_rdkit(kernels, first_as, threshold):
+    fps, distance = molecules("morgan", 1200), 1 - threshold + 1e-9
+    owned = np.random.default_rng(0).permutation(1200)[:300].tolist()
+    expected = LeaderPicker().LazyBitVectorPick(fps, len(fps), distance, firstPicks=owned)
+    assert leader(fps, threshold=threshold, first=owned).tolist() == list(expected)
+    pick = MaxMinPicker().LazyBitVectorPickWithThreshold
+    for k in (310, None):
+        expected, _ = pick(fps, len(fps), k or len(fps), distance, owned)
+        assert maxmin(fps, k=k, threshold=threshold, first=owned).tolist() == list(expected)
+    assert maxmin(fps, threshold=threshold, seed=3).tolist() == list(pick(fps, len(fps), len(fps), distance, seed=3)[0])
+
+
+def test_collections_and_thresholds_with_ties(engine, first_as):
+    X = random_bits(0, 300, 20)
+    scores, given = bit_matrix(X, X, "tanimoto"), engine.asarray(X)
+    for first, threshold in (([7], 0.5), (range(250, 20, -3), 0.6), (range(299), 1), (range(300), 1), ([9, 2], 0)):
+        found = maxmin(given, threshold=threshold, first=first), leader(given, threshold=threshold, first=first)
+        assert to_host(found[0]).tolist() == plain_maxmin(scores, list(first), threshold)
+        assert to_host(found[1]).tolist() == plain_leader(scores, threshold, first)
+
+
+def test_a_collection_of_real_vectors(first_as):
+    from sklearn.metrics.pairwise import cosine_similarity
+
+    X = np.random.default_rng(1).normal(size=(400, 6))
+    scores, options = cosine_similarity(X), {"threshold": 0.8, "first": range(30), "metric": "cosine"}
+    assert maxmin(X, **options).tolist() == plain_maxmin(scores, list(range(30)), 0.8)
+    assert leader(X, **options).tolist() == plain_leader(scores, 0.8, range(30))
+
+
+def test_scores_below_zero_and_over_one(kernels, first_as):
+    X = random_bits(0, 300, 20).astype(int)
+    sizes, metric = X.sum(axis=1), Metric(lambda xy, xx, yy, n: 3 * xy - xx - yy)
+    scores = (3 * X @ X.T - sizes - sizes[:, None]).astype(float)
+    for threshold in (-2, 4):
+        options = {"threshold": threshold, "first": [5, 1, 9], "metric": metric}
+        assert maxmin(X, **options).tolist() == plain_maxmin(scores, [5, 1, 9], threshold)
+        assert leader(X, **options).tolist() == plain_leader(scores, threshold, [5, 1, 9])
+
+
+def test_a_pick_on_the_cutoff_is_not_made():
+    X = np.arange(10) < np.array([[10], [3]])
+    assert maxmin(X, threshold=1 - 0.7, first=0).tolist() == leader(X, threshold=1 - 0.7, first=0).tolist() == [0]
+
+
+@pytest.mark.parametrize("picker", [leader, maxmin])
+def test_progress_with_a_collection(first_as, picker):
+    done = []
+    picker(random_bits(0, 600, 64), threshold=0.5, first=range(100), progress=done.append)
+    assert done == sorted(done)
+    assert done[0] < 1 == done[-1]
+
+
+def test_maxmin_needs_somewhere_to_stop():
+    with pytest.raises(TypeError, match="needs k, threshold or both"):
+        maxmin(np.eye(3))
 
 
 @pytest.mark.parametrize("metric", ["tanimoto", "modified_tanimoto"])

@@ -64,7 +64,7 @@ def _measure_all(first: Stack, second: Stack, measure: Measure, n_items: np.ndar
     def fill(rows: slice) -> Iterator[float]:
         for columns in spans(m, width, rows.start * is_self):
             counts, tile = overlaps(first.part(rows), second.part(columns)), result[rows, columns]
-            tile.flat = measure(counts.reshape(tile.size, -1), n_items[rows, columns].ravel())
+            tile[:] = measure(counts.reshape(tile.size, -1), n_items[rows, columns].ravel()).reshape(tile.shape)
             yield tile.size / n_pairs
 
     run_tasks(fill, spans(m, height), advance, 1 if on_device else None)
