@@ -19,6 +19,7 @@ from .fingerprints.molecules import fingerprint_molecules
 from .io import load, read_fps, read_sdf, read_smiles, write_fps
 from .metrics import Metric, Tversky
 from .neighbors import ButinaClusters, Neighbors, TopK, butina, leader, maxmin, threshold_search, top_k
+from .reductions import silhouette, similarity_histogram, similarity_operator
 from .rows import Vectors
 from .runtime.threads import get_num_threads, set_num_threads
 from .similarity import (
@@ -73,6 +74,9 @@ __all__ = [
     "read_smiles",
     "scaled_similarity_matrix",
     "set_num_threads",
+    "silhouette",
+    "similarity_histogram",
+    "similarity_operator",
     "tanimoto",
     "threshold_search",
     "top_k",

@@ -26,12 +26,12 @@ Result = TypeVar("Result")
 
 def fill(job: Job, out: Array) -> None:
     """Fill `out`, which is float32 or float64. A 1-D `out` takes the upper triangle, in SciPy's condensed order."""
-    run(job, out.dtype.name, lambda engine: engine.matrix(job, out))
+    run(job, out.dtype.char, lambda engine: engine.matrix(job, out))
 
 
 def reduce(job: Job, dtype: np.dtype, reduction: Callable[[Tiles], Result]) -> Result:
     """`reduction` of the job's tiles. It starts again if a kernel does not compile."""
-    return run(job, dtype.name, lambda engine: reduction(engine.tiles(job, dtype)))
+    return run(job, dtype.char, lambda engine: reduction(engine.tiles(job, dtype)))
 
 
 def top_k(job: Job, k: int) -> Best:

@@ -30,7 +30,7 @@ class Job:
 
     @property
     def on_bits(self) -> bool:
-        return all(isinstance(rows, Fingerprints) or awaits_packing(rows) for rows in (self.x, self.y))
+        return _holds_bits(self.x) and _holds_bits(self.y)
 
     @property
     def is_sparse(self) -> bool:
@@ -54,6 +54,10 @@ class Job:
             return self
         x = self.x.to("cpu")
         return replace(self, x=x, y=x if self.is_self else self.y.to("cpu"))
+
+
+def _holds_bits(rows: Rows) -> bool:
+    return isinstance(rows, Fingerprints) or awaits_packing(rows)
 
 
 def packed_span(rows: Rows, span: slice) -> tuple[Fingerprints, int]:

@@ -40,11 +40,12 @@ def fill_matrix(tiles: Tiles, out: Array, mirror: Mirror = mirror_tile) -> None:
     mirrored, in_place = job.mirrored and tiles.mirrors and not condensed, tiles.can_write(out)
 
     def write(rows: slice, columns: slice) -> None:
-        if in_place and tiles.can_write(tile := out[rows, columns]):
+        tile = out[rows, columns]
+        if in_place and tiles.can_write(tile):
             tiles.write(rows, columns, tile)
         else:
-            out[rows, columns] = backend.move(tiles.scores(rows, columns), xp)
-        _finish(tiles, rows, columns, out[rows, columns])
+            tile[...] = backend.move(tiles.scores(rows, columns), xp)
+        _finish(tiles, rows, columns, tile)
         if mirrored:
             (mirror if in_place and out.flags.c_contiguous else mirror_tile)(out, rows, columns)
 

@@ -33,7 +33,7 @@ class Tiles(ABC):
     def __init__(self, job: Job, dtype: np.dtype, xp: Namespace) -> None:
         self.job, self.dtype, self.xp = job, dtype, xp
         self.panel_length = len(job.y)  # the columns that `load` can make ready at once
-        self._scratch = threading.local()
+        self._scratch: dict[tuple[int, str], np.ndarray] = {}
 
     @abstractmethod
     def shape(self, in_place: bool = False) -> Shape:
@@ -47,18 +47,20 @@ class Tiles(ABC):
         """Make these columns ready for the tiles that follow."""
 
     def can_write(self, out: Array) -> bool:
-        if backend.namespace(out) is not self.xp or out.flags.c_contiguous:
-            return backend.namespace(out) is self.xp
+        if not isinstance(out, self.xp.ndarray):
+            return False
+        if out.flags.c_contiguous:
+            return True
         return self.xp is np and out.ndim == 2 and out.flags.aligned and out.strides[0] > out.strides[1] == out.itemsize
 
     def scratch(self, name: str, shape: Shape, dtype: np.dtype) -> Array:
         """An array that lasts until this thread asks for that name again: new pages would cost more than the tile."""
         if self.xp is not np:
             return self.xp.empty(shape, dtype)
-        arrays, size = vars(self._scratch), shape[0] * shape[1]
-        if len(arrays.get(name, ())) < size:
-            arrays[name] = np.empty(size, dtype)
-        return arrays[name][:size].reshape(shape)
+        key, size = (threading.get_ident(), name), shape[0] * shape[1]
+        if len(self._scratch.get(key, ())) < size:
+            self._scratch[key] = np.empty(size, dtype)
+        return self._scratch[key][:size].reshape(shape)
 
     def scores(self, rows: slice, columns: slice) -> Array:
         """One tile, which lasts until this thread's next."""
@@ -120,8 +122,9 @@ def panels(tiles: Tiles, shape: Shape, triangle: bool) -> Iterator[list[Place]]:
     for panel in spans(n_y, tiles.panel_length):
         tiles.load(panel)
         cuts, places = spans(panel.stop, width, panel.start), []
-        above, beside = spans(panel.start, height), spans(panel.stop, height, panel.start)
-        for rows in above + beside if triangle else spans(n_x, height):
+        # No strip of a triangle straddles a panel's edge.
+        strips = spans(panel.start, height) + spans(panel.stop, height, panel.start) if triangle else spans(n_x, height)
+        for rows in strips:
             strip, repeated = cuts, 0.0
             if triangle and rows.start >= panel.start:
                 first = (rows.stop - 1 - panel.start) // width
@@ -164,7 +167,15 @@ def walk(
     It may return a last step, such as adding to a total. Those run one at a time, for each row from left to right
     and for each column downwards, so they need no lock, and sums round alike in every run.
     """
-    for places in panels(tiles, shape or tiles.shape(), triangle):
+    shape, all_rows, all_columns = shape or tiles.shape(), slice(0, len(tiles.job.x)), slice(0, len(tiles.job.y))
+    calls_blas = tiles.xp is np and (calls_blas or tiles.calls_blas)
+    if not calls_blas and all_rows.stop <= shape[0] and all_columns.stop <= min(shape[1], tiles.panel_length):
+        tiles.load(all_columns)  # sharing out one small tile would take longer than scoring it
+        if step := visit(all_rows, all_columns):
+            step()
+        tiles.job.advance(1.0)
+        return
+    for places in panels(tiles, shape, triangle):
         steps = _InOrder()
 
         def work(numbered: tuple[int, Place], steps: _InOrder = steps) -> Iterator[float]:
@@ -173,7 +184,7 @@ def walk(
             wait(tiles.xp)  # or progress would count tiles as they queue, and Ctrl-C would leave them running
             yield share
 
-        if tiles.xp is np and (calls_blas or tiles.calls_blas):
+        if calls_blas:
             run_blas_tasks(work, list(enumerate(places)), tiles.job.advance)
         else:
             run_tasks(work, enumerate(places), tiles.job.advance, threads=None if tiles.xp is np else 1)

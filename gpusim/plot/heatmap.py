@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import backend
-from ..clusterings.inputs import Inputs
+from ..clusterings.inputs import by_cluster
 from ..fingerprints import Fingerprints
 from ..metrics import MetricOption, resolve
 from ..rows import Rows, as_numbers, as_operands
@@ -20,16 +20,6 @@ def _sample(n: int) -> np.ndarray:
     """All of `range(n)`, or one from each of `MAX_SAMPLE` equal runs: at random, lest the rows have a period."""
     edges = np.linspace(0, n, min(n, MAX_SAMPLE) + 1).astype(np.int64)
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
-
-
-def _cluster_order(labels: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows from the largest cluster to the smallest, and the clusters' sizes."""
-    encoded = Inputs({"X": range(n), "labels": labels}, "cpu").codes()[1]
-    values = encoded.values.astype(np.int64)
-    if encoded.listed:  # rows that a list of clusters leaves out stand alone
-        values += np.where(values == encoded.low + encoded.width - 1, np.arange(n), 0)
-    _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return np.lexsort((codes, -sizes[codes])), np.sort(sizes)[::-1]
 
 
 def _tree_order(similarities: np.ndarray) -> np.ndarray:
@@ -130,7 +120,7 @@ def similarity_heatmap(
         raise ValueError("there are no rows to draw")
     rows, columns = _sample(n_rows), _sample(n_columns)
     if labels is not None:
-        order, sizes = _cluster_order(labels, n_rows)
+        order, sizes = by_cluster(labels, n_rows)
         rows = columns = order[rows]
     else:
         rows = rows[_tree_order(scores.between(rows, rows, (0, 0)))]

@@ -1,5 +1,6 @@
 """Records a formula as a list of steps, from which every engine runs it."""
 
+import math
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NoReturn
@@ -99,7 +100,11 @@ def fold(expression: Expression, rules: Mapping[str, Any]) -> Value:
 
 def quotient(a: Value, b: Value) -> Value:
     """a / b, where 0/0 is 0."""
-    return np.divide(a, b + (a == 0) * (b == 0) if not isinstance(b, float) or not b else b)
+    if isinstance(b, float) and b:
+        return a / b
+    # The divisor does not depend on a, so that a kernel can take its reciprocal out of a loop.
+    empty = np.equal(b, 0)
+    return np.where(empty * (1 - np.equal(a, 0)), a * math.inf, np.divide(a, b + empty))[()]
 
 
 _NUMPY = {name: getattr(np, name) for name in ARITHMETIC + TRANSCENDENTAL} | {"number": float, "divide": quotient}

@@ -104,3 +104,13 @@ class Inputs:
                     "cluster; remove the shared items, or use confmat"
                 )
         return [clustering for clustering in clusterings if isinstance(clustering, Codes)]
+
+
+def by_cluster(labels: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows from the largest cluster to the smallest, and the clusters' sizes."""
+    encoded = Inputs({"X": range(n), "labels": labels}, "cpu").codes()[1]
+    values = encoded.values.astype(np.int64)
+    if encoded.listed:  # rows that a list of clusters leaves out stand alone
+        values += np.where(values == encoded.low + encoded.width - 1, np.arange(n), 0)
+    _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return np.lexsort((codes, -sizes[codes])), np.sort(sizes)[::-1]

@@ -1,0 +1,120 @@
+"""The distribution of all pairs' scores."""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .. import backend, engines
+from ..backend import Array, DeviceOption
+from ..engines import Job, Tiles
+from ..metrics import MetricOption, resolve
+from ..rows import Rows, Vectors, as_operands
+from ..runtime import pricing
+from ..runtime.progress import ProgressOption, reporting
+from .binning import Cells
+
+MAX_BINS = 1 << 20
+NUMPY_SECONDS_PER_SCORE = 6e-9
+
+Count = Callable[[Array], Array]  # a tile's number of scores in each bin
+
+
+def similarity_histogram(
+    X: Any,
+    Y: Any | None = None,
+    *,
+    bins: Any = 100,
+    metric: MetricOption = "tanimoto",
+    device: DeviceOption = None,
+    progress: ProgressOption = False,
+) -> tuple[Array, Array]:
+    """`numpy.histogram` of the matrix of `pairwise_similarity`, which is never stored.
+
+    Without `Y`, each unordered pair of `X` counts once, and no row counts with itself; the metric must then be
+    symmetric. A bin holds its left edge, so 7/10 falls in the one that starts at 0.7. The last holds both.
+
+    Parameters
+    ----------
+    bins : int or increasing sequence of edges
+        A number gives equal bins over [0, 1], or over [−1, 1] for signed data or a `Metric` that scores below 0.
+        Scores outside given edges are not counted.
+
+    Returns
+    -------
+    counts, edges : arrays of int64 and float64
+
+    Examples
+    --------
+    >>> import gpusim
+    >>> gpusim.similarity_histogram([[1, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 1]], bins=4)
+    (array([1, 1, 1, 0]), array([0.  , 0.25, 0.5 , 0.75, 1.  ]))
+    """
+    x, y, is_self, resolved, dtype = operands = as_operands(X, Y, resolve(metric))
+    if is_self:
+        resolved.require_symmetric("a histogram without Y, which counts each pair once,")
+    n_pairs = len(x) * (len(x) - 1) // 2 if is_self else len(x) * len(y)
+    placement, bins = engines.place(device, operands), backend.as_scalar(bins)
+    with placement.active(), reporting(progress, "histogram") as advance:
+        job, is_number = Job(x, y, is_self, resolved, placement.xp, advance), isinstance(bins, Integral)
+        if not n_pairs:
+            engines.check_values(job)
+        signed = resolved.bounded and is_number and (_is_signed(x) or _is_signed(y))
+        for edges in _equal_edges(bins, signed) if is_number else [_given_edges(bins)]:
+            counts = (
+                engines.reduce(job, dtype, partial(_histogram, edges)) if n_pairs else np.zeros(len(edges) - 1, int)
+            )
+            if not is_number or int(counts.sum()) == n_pairs:
+                return placement.deliver(counts), placement.deliver(edges)
+    raise ValueError(f"{resolved!r} scores some pairs outside [-1, 1]; give bins as the edges that suit it")
+
+
+def _is_signed(rows: Rows) -> bool:
+    if not isinstance(rows, Vectors) or rows.all_bits or rows.data.dtype.kind in "bu":
+        return False
+    values = rows.data.data if rows.is_sparse else rows.data
+    return bool(values.size and values.min() < 0)
+
+
+def _equal_edges(bins: int, signed: bool) -> list[np.ndarray]:
+    """The ranges to try in turn. Each edge is a fraction rounded once, as a score on bits is."""
+    if isinstance(bins, bool) or not 1 <= bins <= MAX_BINS:
+        raise ValueError(f"bins must be from 1 to {MAX_BINS:,}, or the edges, but is {bins}")
+    steps = np.arange(int(bins) + 1)
+    return [steps / bins, (2 * steps - bins) / bins][signed:]
+
+
+def _given_edges(bins: Any) -> np.ndarray:
+    edges = backend.to_host(backend.as_array(bins, "bins"))
+    if edges.dtype.kind not in "iuf" or edges.ndim != 1:
+        raise TypeError(f"bins must be a whole number or a sequence of edges, not {bins!r:.60}")
+    edges = edges.astype(np.float64)
+    if not (2 <= len(edges) <= MAX_BINS + 1 and np.isfinite(edges).all() and (edges[1:] > edges[:-1]).all()):
+        raise ValueError(f"bins must hold from 2 to {MAX_BINS + 1:,} finite edges, each above the one before")
+    return edges
+
+
+def _histogram(edges: np.ndarray, tiles: Tiles) -> Array:
+    job, xp, on_device = tiles.job, tiles.xp, backend.move(edges, tiles.xp)
+
+    def counted(count: Count) -> Array:
+        total = xp.zeros(len(edges) - 1, np.int64)
+
+        def tally(rows: slice, columns: slice) -> Callable[[], object]:
+            scores = tiles.scores(rows, columns)
+            if job.is_self and rows.start == columns.start:
+                square = scores[:, : len(scores)]
+                xp.copyto(square, -np.inf, where=xp.tri(len(square), dtype=bool))
+            job.metric.require_finite(scores)
+            return partial(xp.add, total, count(scores.ravel()), total)
+
+        engines.walk(tiles, tally, job.is_self)
+        return total
+
+    by_array_code = partial(counted, lambda scores: xp.histogram(scores.astype(np.float64, copy=False), on_device)[0])
+    if xp is not np or not (cells := Cells.between(edges)):
+        return by_array_code()
+    seconds = len(job.x) * len(job.y) / (1 + job.is_self) * NUMPY_SECONDS_PER_SCORE
+    return pricing.fastest("histogram", seconds, partial(counted, cells.count), by_array_code)

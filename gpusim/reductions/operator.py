@@ -1,0 +1,89 @@
+"""The similarity matrix as a linear operator."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import backend, engines
+from ..backend import Array, DeviceOption
+from ..engines import Job, Tiles
+from ..metrics import MetricOption, resolve
+from ..rows import Operands, as_operands
+from ..runtime.progress import ProgressOption, reporting
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+
+def similarity_operator(
+    X: Any,
+    Y: Any | None = None,
+    *,
+    metric: MetricOption = "tanimoto",
+    device: DeviceOption = None,
+    progress: ProgressOption = False,
+) -> "LinearOperator":
+    """The matrix K of `pairwise_similarity`, as an operator that never stores it: `K @ V` and `K.T @ V`.
+
+    It is SciPy's `LinearOperator`, or CuPy's for input on a GPU, so it works in their `cg` and `eigsh`. Each
+    product scores all pairs anew, for all the columns of `V` at once. Arrays of real vectors are not copied, so do
+    not change them while the operator is in use. The arguments are those of `pairwise_similarity`.
+
+    Examples
+    --------
+    >>> import gpusim, numpy as np
+    >>> K = gpusim.similarity_operator([[1, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 1]])
+    >>> K @ np.ones(3)
+    array([1.5 , 1.75, 1.25])
+    """
+    operands = as_operands(X, Y, resolve(metric))
+    placement = backend.place(device, operands.x.anchor, operands.y.anchor)
+    with placement.active():
+        engines.check_values(Job(*operands[:4], placement.xp))
+    times, transposed = (partial(_product, operands, flip, device, progress) for flip in (False, True))
+    linalg = import_module("scipy.sparse.linalg" if placement.home is np else "cupyx.scipy.sparse.linalg")
+    shape = len(operands.x), len(operands.y)
+    return linalg.LinearOperator(shape, times, transposed, times, operands.dtype, transposed)
+
+
+def _product(operands: Operands, transposed: bool, device: DeviceOption, progress: ProgressOption, V: Array) -> Array:
+    V = backend.as_array(V, "V")
+    if V.dtype.kind not in "biufc":
+        raise TypeError(f"V must be a dense array of numbers, not of {V.dtype}")
+    placement, dtype = engines.place(device, operands, 2 * V.nbytes), np.result_type(operands.dtype, V.dtype)
+    shape = len(operands.y if transposed else operands.x), *V.shape[1:]
+    with placement.active(), reporting(progress, "product") as advance:
+        if not (V.size and shape[0]):
+            return placement.home.zeros(shape, dtype)
+        job = Job(*operands[:4], placement.xp, advance)
+        precision = np.dtype(np.float32 if np.finfo(dtype).bits == 32 else np.float64)
+        total = engines.reduce(job, precision, partial(_multiply, V.astype(dtype, copy=False), transposed))
+        return placement.deliver(total.astype(dtype, copy=False).reshape(shape))
+
+
+def _multiply(V: Array, transposed: bool, tiles: Tiles) -> Array:
+    job, across = tiles.job, backend.move(V.reshape(len(V), -1), tiles.xp).T.copy()
+    total = tiles.xp.zeros((len(job.y if transposed else job.x), len(across)), np.result_type(V.dtype, np.float64))
+
+    def multiply(rows: slice, columns: slice) -> Callable[[], None]:
+        job.metric.require_finite(scores := tiles.scores(rows, columns))
+        parts = []
+        if job.mirrored or not transposed:
+            parts.append((rows, backend.matmul(scores, across[:, columns])))
+        if job.mirrored or transposed:
+            first = max(columns.start, rows.stop) if job.mirrored else columns.start  # past the diagonal's square
+            parts.append(
+                (slice(first, columns.stop), backend.matmul(scores.T, across[:, rows])[first - columns.start :])
+            )
+
+        def add() -> None:
+            for span, part in parts:
+                total[span] += part
+
+        return add
+
+    engines.walk(tiles, multiply, job.mirrored, calls_blas=True)
+    return total
