@@ -85,7 +85,7 @@ def _checkable(formula: Formula, xy: Value, xx: Value, yy: Value, n: Value) -> V
     """Infinity for any score that is not finite: it wins every search, where `require_finite` finds it."""
     score = formula(xy, xx, yy, n)
     with np.errstate(all="ignore"):
-        return np.where(np.less(abs(score) + abs(xy), math.inf), score, math.inf)
+        return np.where(np.less(abs(score), math.inf), score, math.inf)
 
 
 class Metric:
@@ -133,6 +133,8 @@ class Metric:
         if any(step[0] in tracing.CONDITIONS for step in steps):
             raise TypeError(tracing.BRANCH)
         steps, self.symmetric = algebra.tidied(steps)
+        if not {("argument", position) for position in range(3)}.intersection(steps):
+            raise TypeError("a formula must depend on xy, xx or yy")
         name = getattr(formula, "__name__", "")
         self.name, self._steps = name if name.isidentifier() else "formula", steps
         self.formula = partial(_checkable, partial(tracing.evaluate, steps))

@@ -149,7 +149,7 @@ def test_random_formulas_keep_their_values_bounds_and_symmetry(seed):
     xy, xx, yy = np.ogrid[:8.0, :8.0, :8.0]
     possible = xy <= np.minimum(xx, yy)
     for _ in range(150):
-        text = f"lambda xy, xx, yy, n: 0 * xy + {random_formula(random)}"
+        text = f"lambda xy, xx, yy, n: xy * yy * xx / 64 + {random_formula(random)}"
         metric = Metric(eval(text, {"np": np, "q": np.divide}))
         plain = eval(text, {"np": np, "q": lambda a, b: np.where((a == 0) & (b == 0), 0, np.divide(a, b))})
         scores, expected = (np.broadcast_to(f(xy, xx, yy, 9.0), possible.shape) for f in (metric, plain))
@@ -209,6 +209,7 @@ def test_a_lambda_survives_pickling():
         (lambda xy, xx, yy, n: 2**xy, "powers must be fixed"),
         (lambda xy, xx, yy, n: xy**0.3, "powers must be fixed"),
         (lambda xy, xx, yy, n: None, "single real numbers, not None"),
+        (lambda xy, xx, yy, n: 1 / n, "must depend on"),
         (lambda a, b: a, r"function of \(xy, xx, yy, n\)"),
         ("tanimoto", r"function of \(xy, xx, yy, n\)"),
     ],

@@ -10,6 +10,8 @@ import numpy as np
 
 from ..runtime.jit import Kernel, helper
 
+Array = np.ndarray
+
 MAX_CELLS = 1 << 15
 CHUNK = 512
 COPIES = 4  # of the counters, so that runs of like scores do not wait on one of them
@@ -22,16 +24,22 @@ def _cell(score: float, low: float, scale: float, n_cells: int) -> np.int32:
 
 
 @Kernel
-def _count(
-    scores: np.ndarray, low: float, scale: float, cuts: np.ndarray, cells: np.ndarray, counts: np.ndarray
-) -> None:
+def _count(scores: Array, low: float, scale: float, cuts: Array, halves: Array, fours: Array, counts: Array) -> None:
+    """`fours` is `halves`, four to a word. Separate loops let each run without waiting on the others' memory."""
     for start in range(0, len(scores), CHUNK):
         chunk = scores[start : start + CHUNK]
-        for at in range(len(chunk)):  # apart, so that it vectorises
-            cells[at] = _cell(chunk[at], low, scale, len(cuts))
         for at in range(len(chunk)):
-            cell = cells[at]
-            counts[cell, np.uint64(chunk[at] >= cuts[cell]), np.uint64(at % COPIES)] += 1
+            halves[at] = _cell(chunk[at], low, scale, len(cuts))
+        for at in range(len(chunk)):
+            halves[at] = 2 * halves[at] + (chunk[at] >= cuts[halves[at]])
+        for at in range(len(chunk), CHUNK):
+            halves[at] = 0  # below every edge
+        for at in range(0, len(fours), 2):
+            for four in fours[at], fours[at + 1]:
+                for copy in range(COPIES):
+                    counts[
+                        (four >> np.uint64(16 * copy) & np.uint64(0xFFFF)) * np.uint64(COPIES) + np.uint64(copy)
+                    ] += 1
 
 
 class Cells(NamedTuple):
@@ -54,6 +62,6 @@ class Cells(NamedTuple):
         return cls(low, float(scale), cuts, 2 * cells + 1) if np.diff(cells).all() else None
 
     def count(self, scores: np.ndarray) -> np.ndarray:
-        counts = np.zeros((len(self.cuts), 2, COPIES), np.uint32)
-        _count(scores, self.low, self.scale, self.cuts, np.empty(CHUNK, np.uint32), counts)
-        return np.add.reduceat(counts.reshape(-1), COPIES * self.starts, dtype=np.int64)[:-1]
+        counts, halves = np.zeros(2 * len(self.cuts) * COPIES, np.uint32), np.empty(CHUNK, np.uint16)
+        _count(scores, self.low, self.scale, self.cuts, halves, halves.view(np.uint64), counts)
+        return np.add.reduceat(counts, COPIES * self.starts, dtype=np.int64)[:-1]

@@ -96,8 +96,15 @@ def _given_edges(bins: Any) -> np.ndarray:
     return edges
 
 
+def _binned(edges: Array, scores: Array) -> Array:
+    xp, scores = backend.namespace(scores), scores.astype(np.float64, copy=False)
+    if xp is np:
+        return np.histogram(scores, edges)[0]  # it sorts, which a processor does faster than it searches
+    return xp.bincount(edges.searchsorted(scores, "right") - (scores == edges[-1]), minlength=len(edges) + 1)[1:-1]
+
+
 def _histogram(edges: np.ndarray, tiles: Tiles) -> Array:
-    job, xp, on_device = tiles.job, tiles.xp, backend.move(edges, tiles.xp)
+    job, xp = tiles.job, tiles.xp
 
     def counted(count: Count) -> Array:
         total = xp.zeros(len(edges) - 1, np.int64)
@@ -113,7 +120,7 @@ def _histogram(edges: np.ndarray, tiles: Tiles) -> Array:
         engines.walk(tiles, tally, job.is_self)
         return total
 
-    by_array_code = partial(counted, lambda scores: xp.histogram(scores.astype(np.float64, copy=False), on_device)[0])
+    by_array_code = partial(counted, partial(_binned, backend.move(edges, xp)))
     if xp is not np or not (cells := Cells.between(edges)):
         return by_array_code()
     seconds = len(job.x) * len(job.y) / (1 + job.is_self) * NUMPY_SECONDS_PER_SCORE

@@ -1,6 +1,5 @@
 """Records a formula as a list of steps, from which every engine runs it."""
 
-import math
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NoReturn
@@ -15,7 +14,7 @@ Value = Any  # a number, an array or a Symbol
 
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "sqrt", "absolute", "minimum", "maximum")
 TRANSCENDENTAL = ("log", "arcsin")  # each maths library rounds these in its own way
-CONDITIONS = ("equal", "less", "where")  # for gpusim's own use; a comparison gives 1 or 0
+CONDITIONS = ("equal", "less", "where", "quotient")  # for gpusim's own use; a comparison gives 1 or 0
 MAX_POWER = 64
 
 RULE = "A formula may use + - * /, whole powers, and NumPy's sqrt, abs, minimum, maximum, log and arcsin."
@@ -102,9 +101,9 @@ def quotient(a: Value, b: Value) -> Value:
     """a / b, where 0/0 is 0."""
     if isinstance(b, float) and b:
         return a / b
-    # The divisor does not depend on a, so that a kernel can take its reciprocal out of a loop.
-    empty = np.equal(b, 0)
-    return np.where(empty * (1 - np.equal(a, 0)), a * math.inf, np.divide(a, b + empty))[()]
+    if symbol := next(([value] for value in (a, b) if isinstance(value, Symbol)), None):
+        return symbol[0].apply("quotient", a, b)
+    return np.divide(a, b + (a == 0) * (b == 0))
 
 
 _NUMPY = {name: getattr(np, name) for name in ARITHMETIC + TRANSCENDENTAL} | {"number": float, "divide": quotient}

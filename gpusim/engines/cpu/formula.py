@@ -51,9 +51,7 @@ def _evaluate(_: Any, steps: Any, variables: Any, constants: Any) -> Typed:
         given = zip(cgutils.unpack_tuple(builder, args[1]), variables, strict=True)
         values = [context.cast(builder, value, source, real) for value, source in given]
         values += cgutils.unpack_tuple(builder, args[2])
-        # What a kernel's inner loop does not change: n, and on counts xx. `whole` values are integers of modest size.
-        on_counts = isinstance(variables[1], types.Integer)
-        fixed, whole = [values[len(variables)], *values[1:2] * on_counts], values[: len(variables) + 1] * on_counts
+        fixed = [values[len(variables)]]  # n, and its multiples
 
         def call(name: str, *operands: Any) -> Any:
             function = ir.FunctionType(kind, [kind] * len(operands))
@@ -67,20 +65,19 @@ def _evaluate(_: Any, steps: Any, variables: Any, constants: Any) -> Typed:
             chosen = builder.select(builder.fcmp_ordered(sign, a, b), a, b)
             return chosen if bounded else builder.select(builder.fcmp_unordered("uno", a, a), a, chosen)
 
-        def among(group: list[Any], *operands: Any) -> bool:
-            return all(isinstance(value, ir.Constant) or any(value is known for known in group) for value in operands)
+        def is_fixed(value: Any) -> bool:
+            return isinstance(value, ir.Constant) or any(value is other for other in fixed)
 
-        def tracked(build_step: Any, a: Any, b: Any, keeps_whole: bool = True) -> Any:
-            value = build_step(a, b)
-            fixed.extend([value] * among(fixed, a, b))
-            is_modest = all(not isinstance(x, ir.Constant) or x.constant in range(100) for x in (a, b))
-            whole.extend([value] * (keeps_whole and is_modest and among(whole, a, b)))
-            return value
+        def multiply(a: Any, b: Any) -> Any:
+            product = builder.fmul(a, b)
+            fixed.extend([product] if is_fixed(a) and is_fixed(b) else [])
+            return product
 
         def divide(a: Any, b: Any) -> Any:
-            # A user's formula divides only by guarded values, which here cannot be 0, huge or tiny.
-            is_safe = bounded or (among(whole, a, b) and isinstance(b, ir.Instruction))
-            if not (is_safe and among(fixed, b) and has_feature(context, "fma")):
+            return by_reciprocal(a, b) if bounded and is_fixed(b) else builder.fdiv(a, b)
+
+        def by_reciprocal(a: Any, b: Any) -> Any:
+            if not has_feature(context, "fma"):
                 return builder.fdiv(a, b)
             # The reciprocal leaves the loop, and two fused steps give the quotient exactly as a division rounds it
             # (Brisebarre, Muller and Raina 2004).
@@ -88,18 +85,25 @@ def _evaluate(_: Any, steps: Any, variables: Any, constants: Any) -> Typed:
             guess = builder.fmul(a, reciprocal)
             return call("fma", call("fma", builder.fneg(guess), b, a), reciprocal, guess)
 
+        def quotient(a: Any, b: Any) -> Any:
+            are_zero = builder.and_(*(builder.fcmp_ordered("==", value, kind(0)) for value in (a, b)))
+            if a is values[0] and b is values[1] and isinstance(variables[1], types.Integer):
+                return by_reciprocal(a, builder.fadd(b, compare("==", b, kind(0))))  # xy / xx, on counts
+            return builder.select(are_zero, kind(0), builder.fdiv(a, b))
+
         rules: dict[str, Any] = {
             "argument": values.__getitem__,
             "number": kind,
-            "add": partial(tracked, builder.fadd),
-            "subtract": partial(tracked, builder.fsub),
-            "multiply": partial(tracked, builder.fmul, keeps_whole=False),
+            "add": builder.fadd,
+            "subtract": builder.fsub,
+            "multiply": multiply,
             "divide": divide,
+            "quotient": quotient,
             "sqrt": partial(call, "sqrt"),
             "absolute": partial(call, "fabs"),
             "minimum": partial(extreme, "<"),
             "maximum": partial(extreme, ">"),
-            "equal": partial(tracked, partial(compare, "==")),
+            "equal": partial(compare, "=="),
             "less": partial(compare, "<"),
             "where": lambda test, a, b: builder.select(builder.fcmp_unordered("!=", test, kind(0)), a, b),
         }

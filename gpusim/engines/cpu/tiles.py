@@ -50,8 +50,8 @@ class PlaneTiles(_BitTiles):
 
     def shape(self, in_place: bool = False) -> Shape:
         width = min(len(self.job.y), self.panel_length)
-        in_place = in_place and self.job.metric.bounded  # other scores are read again, to check them
-        most = max(MIN_TASK_QUERIES, (IN_PLACE_ENTRIES if in_place else CACHED_ENTRIES) // width)
+        is_read = not (in_place and self.job.metric.bounded)  # a user's scores are checked
+        most = max(MIN_TASK_QUERIES, (CACHED_ENTRIES if is_read else IN_PLACE_ENTRIES) // width)
         n_blocks = -(-width // LANES)
         height, n_lanes = share_out(len(self.job.x), n_blocks, self.longest, most)
         n_lanes = n_lanes if in_place else max(n_lanes, -(-height * width // CACHED_ENTRIES))

@@ -53,6 +53,7 @@ _C_STEPS = {
     "subtract": "{} - {}",
     "multiply": "{} * {}",
     "divide": "{} / {}",
+    "quotient": "{0} == 0 && {1} == 0 ? 0 : {0} / {1}",
     "sqrt": "sqrt({})",
     "absolute": "fabs({})",
     "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
