@@ -16,7 +16,9 @@ def test_is_documented_with_an_example(name):
     assert re.search(rf"`{name}\b", (ROOT / "docs/reference.md").read_text())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/reference.md", "docs/libraries.md", "docs/molecules.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/reference.md", "docs/formulas.md", "docs/libraries.md", "docs/molecules.md"]
+)
 def test_the_manuals_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
