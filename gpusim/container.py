@@ -3,13 +3,16 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from . import backend
 from .backend import Array, DeviceOption, Placement, namespace
 from .fp_types import require_one_type
+
+if TYPE_CHECKING:
+    from .metrics import MetricOption
 
 Prepared = TypeVar("Prepared")
 Arrays = tuple[Array, ...]
@@ -144,6 +147,16 @@ class Container(ABC):
         arrays = tuple(backend.to_device(array, device) for array in self.arrays)
         with backend.place("auto", *arrays).active():
             return self if arrays[0] is self.anchor else self._like(arrays, self.ids)
+
+    def prepare(self, metric: "MetricOption" = "tanimoto", *, device: DeviceOption = None) -> Self:
+        """Lay out the rows and ready the kernels now, so that no later search with `metric` stalls. Returns self.
+
+        That takes seconds the first time on a machine, and a fraction of one once the kernels are cached.
+        """
+        from .neighbors.prepare import prepare
+
+        prepare(self, metric, device)
+        return self
 
     def without_ids(self) -> Self:
         """The same rows, and what is prepared for them, with no ids to carry along."""

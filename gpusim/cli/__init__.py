@@ -10,6 +10,7 @@ from .. import __version__
 from .compare import compare
 from .failures import TidyGroup
 from .fingerprint import fingerprint
+from .index import index
 from .info import info
 from .matrix import matrix
 from .search import search
@@ -21,7 +22,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 100_000
 @click.group(
     "gpusim",
     cls=TidyGroup,
-    commands=[cluster, compare, fingerprint, info, matrix, pick, search],
+    commands=[cluster, compare, fingerprint, index, info, matrix, pick, search],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gpusim")

@@ -56,7 +56,7 @@ def _statuses(inputs: list[str]) -> Iterator[os.stat_result]:
             yield os.stat(sys.stdin.fileno() if path == "-" else path)
 
 
-def _refuse_overwriting(outputs: list[str], inputs: list[str]) -> None:
+def refuse_overwriting(outputs: list[str], inputs: list[str]) -> None:
     if len(set(map(os.path.realpath, outputs))) < len(outputs):
         raise click.UsageError("-o and --plot name the same file")
     for output in filter(os.path.isfile, outputs):
@@ -84,7 +84,7 @@ def destination(
 
     `suffixes` are those of the formats that the command writes.
     """
-    _refuse_overwriting([path for path in (output, plot) if path], list(filter(None, inputs)))
+    refuse_overwriting([path for path in (output, plot) if path], list(filter(None, inputs)))
     try:
         require_suffix(output, *suffixes)
     except ValueError as error:

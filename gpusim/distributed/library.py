@@ -17,7 +17,7 @@ from ..container import Container
 from ..fingerprints import Fingerprints, bits
 from ..io import read_fps
 from ..io.saved import is_library, split_library
-from ..neighbors import top_k
+from ..metrics import MetricOption, resolve
 from ..rows import Vectors, coerced
 from .tasks import task, worker_slots
 
@@ -48,13 +48,12 @@ def _contained(block: Any) -> Container:
     return Vectors(rows) if words is None else Fingerprints(words, rows.shape[1])
 
 
-def _prepared(block: Any, device: DeviceOption) -> Container:
+def _prepared(block: Any, metric: MetricOption, device: DeviceOption) -> Container:
     """The rows, packed if they are bits, on this worker's GPU if it has room, and laid out for searching."""
     rows = _contained(block)
     if not rows.is_sparse:
         rows = rows.to(backend.residence(device, 2 * rows.nbytes))  # the rows, and their layout
-    top_k(rows[:1], rows, k=1, device=device)
-    return rows
+    return rows.prepare(metric, device=device)
 
 
 class Library:
@@ -96,18 +95,16 @@ class Library:
         blocks = _row_blocks(da.asarray(words))
         return cls([task(Fingerprints.from_packed, block.rows, place=block.name, **options) for block in blocks])
 
-    def persist(self, device: DeviceOption = None) -> "Library":
-        """The library, read and prepared once and kept on the workers for as long as the result lives."""
+    def persist(self, device: DeviceOption = None, *, metric: MetricOption = "tanimoto") -> "Library":
+        """The library, read and prepared for `metric` once, and kept on the workers while the result lives."""
+        resolve(metric)
         tasks = []
         for part, worker in zip(self.partitions, cycle(worker_slots())):
             # Dealt evenly: a search takes as long as the worker that holds the most. A file's task is made anew
             # under the annotation, so that the same worker reads it.
             with dask.annotate(workers=worker, allow_other_workers=True) if worker else nullcontext():
-                tasks.append(
-                    task(
-                        _prepared, task(read_fps, part.path) if part.path else part.rows, place=part.name, device=device
-                    )
-                )
+                block = task(read_fps, part.path) if part.path else part.rows
+                tasks.append(task(_prepared, block, place=part.name, metric=metric, device=device))
         rows = dask.persist(*tasks, optimize_graph=False)
         return Library([Partition(kept, part.name) for kept, part in zip(rows, self.partitions, strict=True)])
 

@@ -7,11 +7,13 @@ in earlier processes counts towards compiling, through a small ledger beside the
 
 import hashlib
 import json
+import math
 import os
 import threading
 import warnings
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,6 +30,7 @@ _looked_up: set[Hashable] = set()
 _in_use: set[Hashable] = set()
 _failed: set[Hashable] = set()
 _ledger: dict[str, float] = {}
+_is_eager = ContextVar("gpusim_eager", default=False)
 
 
 class CompileError(RuntimeError):
@@ -71,13 +74,23 @@ def _record(family: Hashable, seconds: float) -> float:
     return total
 
 
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Within the block every kernel is worth its wait, and from then on it is in use."""
+    token = _is_eager.set(True)
+    try:
+        yield
+    finally:
+        _is_eager.reset(token)
+
+
 def worth_compiling(family: Hashable, seconds: float, compile_price: float = SMALL_COMPILE) -> bool:
     """Whether to use a family of kernels for a job that takes about `seconds` without them."""
     if (engine := engine_name()) == "gemm" or family in _failed:
         return False
     if engine == "cpu" or family in _in_use:
         return True
-    lost = _lost_seconds[family] = _lost_seconds.get(family, 0.0) + seconds
+    lost = _lost_seconds[family] = _lost_seconds.get(family, 0.0) + (math.inf if _is_eager.get() else seconds)
     if lost < STARTUP_SECONDS * (LATER_LOAD if _in_use and family not in _looked_up else 1):
         return False
     _looked_up.add(family)

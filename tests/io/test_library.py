@@ -270,8 +270,9 @@ def test_any_manifest_gives_an_error_or_rows(path, kind):
 
 
 @kinds
-def test_fuzzed_files(tmp_path, kind, kernels):
+def test_fuzzed_files(tmp_path, kind, kernels, monkeypatch):
     """Damage gives a clear error or goes unseen, and what the checksums pass is whole."""
+    monkeypatch.setattr("gpusim.engines.planes.FilePlanes.seconds", lambda *_: 0)  # as for a large library
     sound, random = (VERSION_1 / f"{kind}.gpusim").read_bytes(), np.random.default_rng(0)
     expected = gpusim.load(VERSION_1 / f"{kind}.gpusim")
     for trial in range(150):

@@ -15,7 +15,7 @@ from ...runtime.threads import spans
 from .layout import FREQUENCY_SAMPLE_BLOCKS, NO_ROW, BitOrder, Planes, Queries, bit_order
 from .simd import LANES, PLANE_WORDS, aligned_empty, copy_plane, prefetch
 
-WINDOW_PLANES, MOST_WINDOW_BLOCKS = 1 << 14, 64
+WINDOW_PLANES, MOST_WINDOW_BLOCKS = 1 << 15, 256
 PLANES_AHEAD = 4
 
 
@@ -71,11 +71,13 @@ def _describe_lanes(order: np.ndarray, runs: np.ndarray, first: int, stop: int, 
             order[start:],
         )
         if start + LANES <= run_stop:
+            count, block_highest = runs[run, 0], source[0]
             for lane in range(LANES):
-                counts[lane], highest = runs[run, 0], max(highest, source[lane])
-            for low in range(8):
-                for high in range(64):
-                    rows[64 * low + high] = first_row + source[8 * high + low]
+                counts[lane], block_highest = count, max(block_highest, source[lane])
+            highest = max(highest, block_highest)
+            for high in range(64):
+                for low in range(8):
+                    rows[np.uint64(64 * low + high)] = first_row + source[np.uint64(8 * high + low)]
             continue
         for lane in range(LANES):
             row, place = NO_ROW, lane % 8 * 64 + lane // 8

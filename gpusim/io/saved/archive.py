@@ -45,10 +45,10 @@ def _little(dtype: DTypeLike) -> np.dtype:
     return np.dtype(dtype).newbyteorder("<")
 
 
-def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
-    """The array's bytes, little-endian and in C order."""
+def _chunks(array: np.ndarray, dtype: np.dtype) -> Iterator[np.ndarray]:
+    """The array's bytes as `dtype`, little-endian and in C order."""
     for rows in spans(len(array), STEP_BYTES * len(array) // array.nbytes) if array.size else ():
-        yield np.ascontiguousarray(array[rows], _little(array.dtype)).reshape(-1).view(np.uint8)
+        yield np.ascontiguousarray(array[rows], _little(dtype)).reshape(-1).view(np.uint8)
 
 
 class GrowingArray:
@@ -64,15 +64,15 @@ class GrowingArray:
             from tempfile import TemporaryFile
 
             self._earlier = self._earlier or self._cleanup.enter_context(TemporaryFile(dir=self._folder))  # noqa: SIM115
-            self._earlier.writelines(chunk.data for chunk in _chunks(self._last))
-        self._last, self.length = piece.astype(self.dtype, copy=False), self.length + len(piece)
+            self._earlier.writelines(chunk.data for chunk in _chunks(self._last, self.dtype))
+        self._last, self.length = piece, self.length + len(piece)
 
     def chunks(self) -> Iterator[Any]:
         if self._earlier:
             self._earlier.seek(0)
             while chunk := self._earlier.read(STEP_BYTES):
                 yield chunk
-        yield from _chunks(self._last)
+        yield from _chunks(self._last, self.dtype)
 
 
 class ArchiveWriter(ExitStack):
@@ -99,7 +99,7 @@ class ArchiveWriter(ExitStack):
         self._write(f"{name}.npy", _npy_header(_little(dtype), shape), chunks, alignment)
 
     def add(self, name: str, array: np.ndarray) -> None:
-        self._write_array(name, array.dtype, array.shape, _chunks(array))
+        self._write_array(name, array.dtype, array.shape, _chunks(array, array.dtype))
 
     def growing(self, name: str, dtype: DTypeLike, *row_shape: int) -> GrowingArray:
         """An array to append to, which `finish` writes."""

@@ -1,0 +1,69 @@
+"""Readying a library and its kernels, by making each kind of search that a user might."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import backend
+from ..backend import DeviceOption
+from ..container import Container
+from ..fingerprints import Fingerprints
+from ..fingerprints.planes import MappedFingerprints
+from ..metrics import Metric, MetricOption, resolve
+from ..rows import Vectors
+from ..runtime import pricing
+from .arguments import search_operands
+from .duplicates import MIN_PAIRS
+from .search import exact_top_k, threshold_search, top_k
+
+SAMPLE_ROWS, MANY_QUERIES = 4096, 64
+# A kernel's counters are as deep as its queries' bits need: these many bits take each depth in turn.
+PROBE_BITS = (1, 1000, 5000)
+
+
+def _probes(rows: Container, metric: Metric) -> Iterator[Any]:
+    """One query for each variant of the kernels."""
+    if isinstance(rows, Fingerprints):
+        for n_set in dict.fromkeys(min(n_set, rows.n_bits // 2) for n_set in PROBE_BITS):
+            yield Fingerprints.from_dense([np.arange(rows.n_bits) < n_set])
+    elif isinstance(rows, Vectors) and not rows.is_sparse:
+        row = backend.to_host(rows[:1].data)
+        for dtype in dict.fromkeys((row.dtype.name, "float32", "float64")):
+            yield (row > 0 if metric.masked else row.clip(-1e30, 1e30) if row.itemsize > 4 else row).astype(dtype)
+    else:
+        yield rows[:1].data > 0 if isinstance(rows, Vectors) and metric.masked else rows[:1]
+
+
+def _searches(library: Container, metric: MetricOption, device: DeviceOption) -> Iterator[Callable[[], object]]:
+    _, rows, _, resolved, _ = search_operands(library[:0], library, metric)
+    is_mapped = isinstance(rows, MappedFingerprints)
+    sample = rows.without_ids()[: getattr(rows, "segment_rows", SAMPLE_ROWS)]
+    options: dict[str, Any] = {"metric": metric, "device": device}
+    for number, query in enumerate(_probes(rows, resolved) if len(rows) else ()):
+        operands = search_operands(query, sample, metric)
+        many = operands.x[np.zeros(MANY_QUERIES, int)]
+        for queries in (query, many):
+            yield partial(top_k, queries, sample, k=10, **options)
+            yield partial(threshold_search, queries, sample, threshold=min(resolved.bounds[1], 1e300), **options)
+        yield partial(exact_top_k, operands, 10, device, False, np.full(1, -np.inf))  # as one piece of several
+        if not number or isinstance(rows, Vectors):  # one layout of bits serves every query
+            yield partial(top_k, query, library, k=10, **options)
+        if not number:
+            yield partial(
+                threshold_search, many, sample[:MANY_QUERIES], threshold=max(resolved.bounds[0], -1e300), **options
+            )
+        if not number and not is_mapped:  # a large job first looks for copies among the rows
+            n_queries = min(max(MANY_QUERIES, MIN_PAIRS // len(rows) + 1), SAMPLE_ROWS)
+            yield partial(top_k, operands.x[np.zeros(n_queries, int)], library, k=10, **options)
+
+
+def prepare(library: Container, metric: MetricOption, device: DeviceOption) -> None:
+    # A user's formula may be infinite for a pair that is never asked for.
+    ignored = () if resolve(metric).bounded else (ValueError,)
+    with pricing.eagerly():
+        for search in _searches(library, metric, device):
+            with suppress(*ignored):
+                search()

@@ -1,0 +1,76 @@
+"""After `prepare`, a search compiles nothing, lays nothing out, and does not wait for its kernels to repay."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import gpusim
+from gpusim import Fingerprints, Metric, Vectors
+from gpusim.backend import to_host
+from gpusim.runtime import jit, pricing
+from tests.oracle import bit_matrix, random_bits, ranking
+
+same = np.testing.assert_array_equal
+
+BITS = random_bits(0, 6000, 600)
+REALS = np.random.default_rng(0).normal(size=(6000, 48)).astype(np.float32)
+
+
+@pytest.mark.parametrize("kind", ["bits", "saved bits", "reals"])
+def test_no_later_search_stalls(kind, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUSIM_DEVICE", "cpu")
+    monkeypatch.setattr(pricing, "STARTUP_SECONDS", 100)
+    monkeypatch.setattr(pricing, "_ledger_folders", lambda: [tmp_path])
+    X = REALS if kind == "reals" else BITS
+    library = Vectors(X) if kind == "reals" else Fingerprints.from_dense(X)
+    if kind == "saved bits":
+        library.save(tmp_path / "a.gpusim")
+        library = gpusim.load(tmp_path / "a.gpusim")
+
+    signatures = set()
+    call = jit.Kernel.__call__
+    monkeypatch.setattr(jit.Kernel, "__call__", lambda kernel, *given: note(kernel, given) or call(kernel, *given))
+
+    def note(kernel, given):
+        from numba import typeof
+
+        signatures.add((kernel.python.__name__, *map(typeof, given)))
+
+    assert library.prepare() is library
+    ready, laid_out = set(signatures), set(library._prepared)
+    signatures.clear()
+    for queries in (X[0], X[1:40], X[:800], X[7].astype(np.float64), X[X.sum(axis=1).argsort()[3000]]):
+        gpusim.top_k(queries, library, k=5)
+        gpusim.threshold_search(queries, library, threshold=0.9)
+    assert signatures
+    assert signatures - ready == set()
+    assert set(library._prepared) - laid_out == (
+        {("thinned", 16)} if kind == "saved bits" else set()
+    )  # None, for a file
+    assert not pricing._lost_seconds  # no job went without a kernel
+
+
+def test_results_are_unchanged(xp):
+    library = Fingerprints.from_dense(xp.asarray(BITS[:200])).prepare("dice")
+    same(
+        to_host(gpusim.top_k(BITS[:3], library, k=4, metric="dice").indices),
+        ranking(bit_matrix(BITS[:3], BITS[:200], "dice"))[:, :4],
+    )
+
+
+def test_any_rows_and_any_formula():
+    for rows in (
+        REALS[:0],
+        REALS[:1],
+        REALS[:9] * np.float64(1e100),
+        sparse.csr_array(REALS[:9]),
+        BITS[:9],
+        np.ones((2, 0)),
+    ):
+        Vectors(rows).prepare("cosine")
+    Vectors(abs(REALS[:9])).prepare("continuous_dice")
+    Fingerprints.from_dense(BITS[:9]).prepare(Metric(lambda xy, xx, yy, n: yy / xy))
+    with pytest.raises(ValueError, match="library must hold only 0 and 1"):
+        Vectors(REALS).prepare("modified_tanimoto")
+    with pytest.raises(ValueError, match="unknown metric"):
+        Vectors(REALS).prepare("euclid")
