@@ -3,12 +3,11 @@
 import csv
 import re
 from collections.abc import Callable
-from itertools import chain, repeat
 
 from .cells import unquote
 
 SPACES = " "  # as a separator: tabs on lines that have one, else runs of spaces
-NO_SEPARATOR = "\ud800"  # no text holds it
+NO_SEPARATOR = "\x01"  # no text holds it
 SEPARATOR_NAMES = {"tab": "\t", "comma": ",", "semicolon": ";", "|": "|", "space": SPACES, "none": NO_SEPARATOR}
 MAX_CELL_LINES = 10_000
 
@@ -65,20 +64,24 @@ class Dialect:
 
     def split_evenly(self, lines: list[str], width: int) -> list[str] | None:
         """All the cells of lines that have `width` each, far sooner than by `split`. None if they are not so plain."""
-        text = self.mark.join(lines)
-        is_quoted = self.quotes and '"' in text
-        if self.separator == SPACES and (is_quoted or "|" in text):
+        has_tabs = self.separator == SPACES and "\t" in lines[0]
+        mark = "\t" if has_tabs else self.separator
+        # One call splits the whole block, in which a cell of NUL stands for each line break.
+        text = f"{mark}\0{mark}".join(lines)
+        if text.count("\0") >= len(lines) or (self.separator == SPACES and ("|" in text or has_tabs < ("\t" in text))):
             return None
-        if self.separator == SPACES and (width == 1 or text.count("\t") < len(lines)):
-            rows = list(map(str.split, lines))
-        elif not is_quoted:
-            return text.split(self.mark) if set(map(str.count, lines, repeat(self.mark))) == {width - 1} else None
-        else:
+        if self.quotes and '"' in text:
             try:
-                rows = list(csv.reader(lines, delimiter=self.mark, skipinitialspace=True, strict=True))
+                cells = next(csv.reader([text], delimiter=mark, skipinitialspace=True, strict=True))
             except csv.Error:
                 return None
-        return list(chain.from_iterable(rows)) if len(rows) == len(lines) and set(map(len, rows)) == {width} else None
+        else:
+            cells = text.split(None if mark == SPACES else mark)
+        breaks = slice(width, None, width + 1)
+        if len(cells) != len(lines) * (width + 1) - 1 or cells[breaks].count("\0") != len(lines) - 1:
+            return None
+        del cells[breaks]
+        return cells
 
     def quoted_lines(self, line_at: Callable[[int], str | None], start: int) -> int:
         """How many lines the row at `start` takes, if its quotation marks hold line breaks. With a stray mark, 1."""

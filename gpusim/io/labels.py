@@ -115,7 +115,8 @@ def _refuse_look_alikes(path: PathLike, lines: list[int], texts: list[str]) -> N
     """'Kinase' beside 'kinase' may be a slip or a second cluster, and only the user knows."""
     first_spelling: dict[str, str] = {}
     for text in dict.fromkeys(texts):
-        plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).strip('"').rstrip(".")
+        plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+        plain = (plain if plain.isprintable() else "".join(filter(str.isprintable, plain))).strip('"').rstrip(".")
         other = first_spelling.setdefault(plain.lstrip("0") if plain.isdigit() else plain, text)
         if other is not text and as_label(other) != as_label(text):
             cause = (

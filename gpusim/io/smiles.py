@@ -28,6 +28,7 @@ SURE_NAMES = ("smiles", rf"{_STYLE}iso(meric)? ?{_STYLE}smiles", f"{_STYLE}smile
 VAGUE_NAME = r"(chemical )?structures?|mol|molecules?|compounds?|ligands?|drugs?"
 ANY_NAME = r"(.* )?smiles( .*)?"  # such as scaffold_smiles, which may be another molecule than the row's
 FLAG_LENGTH = 2  # "N" for no, or "B" for a class, is a molecule too
+FEW_TIMES = 4  # a column with so many times fewer SMILES than another has words such as "CNS"
 _WORDS = re.compile(r"[^\W\d][\w .-]*")
 _EXTENDED = re.compile(r'[^"]*[^\s"] \|[^\s|][^|]*\|')  # a SMILES with an extension, outside quotation marks
 
@@ -68,7 +69,8 @@ class _SmilesReading:
             hits = [row for row in rows if parses(row.cell(at))]
             if 2 * len(hits) >= sum(row.line >= hits[0].line and bool(row.cell(at)) for row in rows):
                 found[at] = hits
-        return found
+        most = max(map(len, found.values()), default=0)
+        return {at: hits for at, hits in found.items() if FEW_TIMES * len(hits) > most}
 
     @property
     def likely(self) -> list[int]:

@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, Self
 
@@ -27,8 +26,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*')
 _REMARK = re.compile(r" *#(?:[ #]|\Z)")
 
 
-@dataclass(frozen=True)
-class Stated:
+class Stated(NamedTuple):
     """What the user has said of a table. None leaves it to be inferred."""
 
     separator: str | None = None

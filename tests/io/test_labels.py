@@ -123,6 +123,8 @@ def test_labels_without_ids(read, content, labels):
         ("cluster assignments\na 1\nb 1\nc 2\nd 2\n", "no label occurs twice"),
         ("id,cluster\na,1\nb,1\nTotal,2\n", "line 4: 'Total' looks like a row of totals"),
         ('id,cluster\n"a,1\nb",2\nc,1\n', "line 2: .*--quotes .*--no-quotes"),
+        ("cat\ncat\0\n", "line 2: .*nearly"),
+        ("cat\n\u200bcat\n", "line 2: .*nearly"),
         ("K\nNa\nK\n", "line 2: .*--exact-labels"),
         (b"id,cluster\na,caf\xe9\nb,x\n", "line 2: .*--encoding"),
         ("1\n1\n2\n".encode("utf-16"), "--encoding"),
