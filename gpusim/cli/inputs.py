@@ -93,6 +93,19 @@ def numbered(pieces: Iterable[VectorFile]) -> Iterator[VectorFile]:
         yield VectorFile(path, container)
 
 
+def concatenated(files: Sequence[VectorFile]) -> VectorFile:
+    """The rows of `numbered` files, in one container."""
+    metric = resolve("tanimoto")  # it takes any rows
+    for file in files:
+        as_operands(files[0].sample, file.sample, metric, (files[0].path, file.path))
+    parts: list[Any] = [file.rows for file in files]
+    if len({part.kind() for part in parts}) > 1:  # arrays of 0 and 1, beside fingerprints
+        parts = [as_operands(part, None, metric).x for part in parts]
+    if len({part.kind() for part in parts}) > 1:
+        raise ValueError(f"{', '.join(file.path for file in files)} mix fingerprints with other vectors")
+    return VectorFile(", ".join(file.path for file in files), parts[0].concatenate(parts))
+
+
 def tell(path: object, account: str) -> None:
     """Say how a file was read, where there was a choice."""
     click.echo(f"Note: {path}: {account}.", err=True)
@@ -211,15 +224,7 @@ class InputFiles:
 
     def joined(self, paths: Sequence[str]) -> VectorFile:
         """Several files as one, in memory."""
-        if len(paths) == 1:
-            return self.whole(paths[0])
-        files = list(numbered(map(self.whole, paths)))
-        for file in files:
-            as_operands(files[0].sample, file.sample, resolve("tanimoto"), (files[0].path, file.path))
-        parts: list[Any] = [file.rows for file in files]
-        if len({part.kind() for part in parts}) > 1:  # arrays of 0 and 1, beside fingerprints
-            parts = [as_operands(part, None, resolve("tanimoto")).x for part in parts]
-        return VectorFile(", ".join(file.path for file in files), parts[0].concatenate(parts))
+        return self.whole(paths[0]) if len(paths) == 1 else concatenated(list(numbered(map(self.whole, paths))))
 
     def given(self, option: str, molecules: Sequence[str]) -> VectorFile:
         """SMILES from the command line. Each is its own id."""

@@ -96,11 +96,6 @@ def plot_option(help: str) -> Decorator:
     return click.option("--plot", type=click.Path(dir_okay=False, readable=False), metavar="PNG", help=help)
 
 
-def require_one(k: int | None, threshold: float | None) -> None:
-    if (k is None) == (threshold is None):
-        raise click.UsageError("give either -k or --threshold, and not both")
-
-
 output_option = click.option("-o", "--output", type=OUTPUT, default="-", help="Write here, not to standard output.")
 
 device_option = click.option(

@@ -8,8 +8,8 @@ import numpy as np
 from ..metrics import MetricOption
 from ..neighbors import butina, leader, maxmin
 from ..plot import similarity_heatmap
-from .inputs import InputFiles, input_options, naming_files
-from .options import INPUT, compute_options, k_option, output_option, plot_option, require_one, threshold_option
+from .inputs import InputFiles, concatenated, input_options, naming_files, numbered
+from .options import INPUT, compute_options, k_option, output_option, plot_option, threshold_option
 from .outputs import destination, show_progress
 
 
@@ -54,8 +54,15 @@ def cluster(
 
 @click.command()
 @click.argument("file", type=INPUT)
-@k_option("Pick this many by MaxMin: each is the least like those before it.")
-@threshold_option("Pick by Leader: each row that no earlier pick is this similar to.")
+@k_option("Pick at most this many.")
+@threshold_option("No pick is this similar to an earlier one.")
+@click.option(
+    "--method",
+    type=click.Choice(["maxmin", "leader"], case_sensitive=False),
+    help="MaxMin takes the row least like the picks so far; Leader takes each row, in order, that none resembles.  "
+    "[default: maxmin with -k, else leader]",
+)
+@click.option("--owned", type=INPUT, multiple=True, help="A collection to add to: its rows count as picked already.")
 @click.option("--seed", type=click.IntRange(min=0), help="Start MaxMin at a random row, not at the first.")
 @output_option
 @compute_options
@@ -64,24 +71,36 @@ def pick(
     file: str,
     k: int | None,
     threshold: float | None,
+    method: str | None,
+    owned: tuple[str, ...],
     seed: int | None,
     output: str,
     metric: MetricOption,
     device: str,
     **reading: Any,
 ) -> None:
-    """Choose a diverse subset. Ids are written in the order of picking."""
-    require_one(k, threshold)
-    if seed is not None and k is None:
-        raise click.UsageError("--seed applies only to -k")
-    files = InputFiles(reading, file)
-    with destination(output, file) as out:
-        x = files.whole(file)
+    """Choose a diverse subset of FILE. Give -k, --threshold or both. Ids are written in the order of picking."""
+    is_leader = method == "leader" or (method is None and k is None)
+    if k is None and threshold is None:
+        raise click.UsageError("give -k, --threshold or both")
+    if is_leader and k is not None:
+        raise click.UsageError("Leader takes --threshold alone; leave out -k, or use --method maxmin")
+    if seed is not None and (is_leader or owned):
+        raise click.UsageError("--seed applies only to MaxMin, and not with --owned")
+    files = InputFiles(reading, file, *owned)
+    with destination(output, file, *owned) as out:
+        x = both = files.whole(file)
+        if owned:
+            both = concatenated(list(numbered([x, *map(files.whole, owned)])))
+        first = np.arange(len(x.rows), len(both.rows))
         options: dict[str, Any] = {"metric": metric, "device": device, "progress": show_progress()}
-        with naming_files(metric, x):
-            if threshold is not None:
-                picks = leader(x.rows, threshold=threshold, **options)
-            elif k is not None:
-                first = [0] if seed is None and len(x.rows) else None
-                picks = maxmin(x.rows, k=k, first=first, seed=seed, **options)
+        with naming_files(metric, both):
+            if threshold is not None and is_leader:
+                picks = leader(both.rows, threshold=threshold, first=first, **options)
+            else:
+                start = first if len(first) else [0] if seed is None and len(x.rows) else None
+                picks = maxmin(
+                    both.rows, k=k and k + len(first), threshold=threshold, first=start, seed=seed, **options
+                )
+        picks = picks[len(first) :]
         out.write_table({"id": x.ids_at(picks), "rank": np.arange(1, len(picks) + 1)})

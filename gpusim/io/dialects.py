@@ -64,7 +64,7 @@ class Dialect:
 
     def split_evenly(self, lines: list[str], width: int) -> list[str] | None:
         """All the cells of lines that have `width` each, far sooner than by `split`. None if they are not so plain."""
-        has_tabs = self.separator == SPACES and "\t" in lines[0]
+        has_tabs = self.separator == SPACES and not self.splits_at_spaces(lines[0])
         mark = "\t" if has_tabs else self.separator
         # One call splits the whole block, in which a cell of NUL stands for each line break.
         text = f"{mark}\0{mark}".join(lines)

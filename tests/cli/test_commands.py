@@ -14,6 +14,7 @@ from sklearn import metrics
 
 from gpusim import backend
 from gpusim.io import arrays, fps, source
+from gpusim.metrics import METRICS
 from gpusim.runtime import limits
 
 from .conftest import run, table
@@ -61,8 +62,8 @@ def test_tversky_takes_the_query_first(drugs):
 
 
 @pytest.mark.parametrize("files", ["m.smi", "m.smi --queries m.fps", "m.fps --queries m.smi"])
-@pytest.mark.parametrize("limit", ["-k 3", "-k 99", "--threshold 0.4"])
-def test_search(drugs, monkeypatch, files, limit):
+@pytest.mark.parametrize(("k", "threshold"), [(3, None), (99, None), (None, 0.4), (2, 0.4)])
+def test_search(drugs, monkeypatch, files, k, threshold):
     names, _, scores = drugs
     monkeypatch.setattr(source, "BLOCK_BYTES", 3000)
     monkeypatch.setattr(fps, "CHUNK_BYTES", 1)
@@ -70,9 +71,33 @@ def test_search(drugs, monkeypatch, files, limit):
     expected = [["query", "hit", "similarity"]]
     for query, row in enumerate(scores):
         hits = [hit for hit in np.argsort(-row, kind="stable") if hit != query or "queries" in files]
-        hits = hits[: int(limit[3:])] if "-k" in limit else [hit for hit in hits if row[hit] >= 0.4]
+        hits = [hit for hit in hits if row[hit] >= (threshold or 0)][:k]
         expected += [[names[query], names[hit], str(row[hit])] for hit in hits]
-    assert table(f"search {files} {limit}") == expected
+    assert table(f"search {files} {limit_options(k, threshold)}") == expected
+
+
+def limit_options(k, threshold):
+    return f"-k {k} " * bool(k) + f"--threshold {threshold}" * bool(threshold)
+
+
+@pytest.mark.parametrize("few_hits", [0, 10**6], ids=["from the library", "from the queries"])
+@pytest.mark.parametrize(("k", "threshold"), [(None, None), (7, None), (None, 0.3), (4, 0.3), (None, 0.6)])
+@pytest.mark.parametrize("weights", [(1, 1), (0.75, 0.25)])
+def test_one_ranked_list(drugs, monkeypatch, few_hits, k, threshold, weights):
+    names, vectors, _ = drugs
+    monkeypatch.setattr(sys.modules["gpusim.cli.search"], "FEW_HITS", few_hits)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 3000)
+    monkeypatch.setattr(fps, "CHUNK_BYTES", 1)
+    run("fingerprint m.smi -o m.fps")
+    chosen, lines = [30, 1, 12], Path("m.smi").read_text().splitlines(keepends=True)[1:]
+    Path("q.smi").write_text("".join(lines[row] for row in chosen))
+    scores = np.array([DataStructs.BulkTverskySimilarity(vectors[row], vectors, *weights) for row in chosen])
+    best = scores.max(axis=0)
+    hits = [hit for hit in np.argsort(-best, kind="stable") if best[hit] >= (threshold or 0)][:k]
+    metric = "tversky:{},{}".format(*weights)
+    rows = table(f"search m.fps --queries q.smi --ranked --metric {metric} {limit_options(k, threshold)}")[1:]
+    assert [row[:2] for row in rows] == [[names[chosen[scores[:, hit].argmax()]], names[hit]] for hit in hits]
+    assert [float(row[2]) for row in rows] == pytest.approx(best[hits], rel=1e-14)
 
 
 @pytest.mark.parametrize("reordering", [False, True])
@@ -86,12 +111,38 @@ def test_cluster_is_rdkits(drugs, reordering):
 
 def test_picks_are_rdkits(drugs):
     names, vectors, _ = drugs
+
+    def up_to(k):
+        return MaxMinPicker().LazyBitVectorPickWithThreshold(vectors, len(names), k, 0.8 + 1e-9, firstPicks=[0])[0]
+
     for options, picks in {
         "-k 9": MaxMinPicker().LazyBitVectorPick(vectors, len(names), 9, firstPicks=[0]),
         "-k 9 --seed 4": MaxMinPicker().LazyBitVectorPick(vectors, len(names), 9, seed=4),
+        "--threshold 0.2 --method maxmin": up_to(60),
+        "--threshold 0.2 -k 5": up_to(5),
         "--threshold 0.4": LeaderPicker().LazyBitVectorPick(vectors, len(names), 0.6 + 1e-9),
     }.items():
         assert table(f"pick m.smi {options}")[1:] == [[names[row], str(at)] for at, row in enumerate(picks, 1)]
+
+
+def test_picks_add_to_an_owned_collection(drugs):
+    names, vectors, _ = drugs
+    lines, owned = Path("m.smi").read_text().splitlines(keepends=True)[1:], list(range(20))
+    for name, rows in {"a.smi": lines[:12], "b.smi": lines[12:20], "new.smi": lines[20:]}.items():
+        Path(name).write_text("".join(rows))
+    run("fingerprint b.smi -o b.fps")
+    for options, picks in {
+        "-k 9": MaxMinPicker().LazyBitVectorPick(vectors, len(names), 29, firstPicks=owned),
+        "--threshold 0.25": LeaderPicker().LazyBitVectorPick(vectors, len(names), 0.75 + 1e-9, firstPicks=owned),
+    }.items():
+        expected = [[names[row], str(at)] for at, row in enumerate(list(picks)[20:], 1)]
+        assert table(f"pick new.smi --owned a.smi --owned b.fps {options}")[1:] == expected != []
+
+
+def test_every_metric_name_of_python_is_one_of_the_command():
+    for name in METRICS:
+        assert table(f"search m.smi -k 1 --metric {name}")[1][0] == "ibuprofen"
+    assert table("matrix m.smi --metric Jaccard") == table("matrix m.smi")
 
 
 def test_compare_reads_what_cluster_writes():
@@ -169,8 +220,12 @@ def test_an_empty_file_gives_a_header_and_a_warning(command):
         ("matrix m.smi --metric jacard", 2, "is not one of tanimoto"),
         ("matrix m.smi --metric tversky:1,-1", 2, "beta"),
         ("matrix narrow.fps --radius 3", 2, "--radius applies only to SMILES"),
-        ("search m.smi", 2, "either -k or --threshold"),
-        ("pick m.smi -k 2 --threshold 0.5", 2, "either -k or --threshold"),
+        ("search m.smi", 2, "-k, --threshold or both"),
+        ("search m.smi --ranked", 2, "needs --queries"),
+        ("pick m.smi", 2, "-k, --threshold or both"),
+        ("pick m.smi -k 2 --threshold 0.5 --method leader", 2, "leave out -k"),
+        ("pick m.smi -k 2 --owned m.smi --seed 1", 2, "--seed"),
+        ("pick narrow.fps -k 2 --owned wide.fps", 1, "narrow.fps has 8 features and wide.fps has 16"),
         ("pick m.smi --threshold 0.5 --seed 1", 2, "--seed"),
         ("cluster m.smi --threshold 70", 2, "not a similarity"),
         ("cluster m.smi --threshold nan", 2, "not a similarity"),
