@@ -6,13 +6,16 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
 import gpusim
+from gpusim.fingerprints import CountFingerprints
 from gpusim.io import write_fps
 from gpusim.io.results import dump_table, text_column
 
@@ -66,6 +69,14 @@ for query, fp in zip(*read("queries.fps")):
     scores = np.array(DataStructs.BulkTanimotoSimilarity(fp, fps))
     for row in np.flatnonzero(scores >= 0.7):
         print(query, ids[row], scores[row], sep="\\t")
+"""
+RANK = """
+import numpy as np
+names, queries = read("queries.fps")
+scores = np.array([np.array(DataStructs.BulkTanimotoSimilarity(fp, fps)) for fp in queries])
+best, top = scores.argmax(axis=0), scores.max(axis=0)
+for row in np.argsort(-top, kind="stable"):
+    print(names[best[row]], ids[row], top[row], sep="\\t")
 """
 MATRIX = """
 import numpy as np
@@ -161,6 +172,48 @@ def smiles_commands(options: Options) -> Iterator[Row]:
             yield _race_script(job, arguments, "an RDKit script", RDKIT_SMILES + script, target)
 
 
+def molecules(options: Options) -> Iterator[Row]:
+    """Each side has RDKit imported. The loop gives a list of RDKit's vectors, and we a container."""
+    from rdkit import Chem, DataStructs, rdBase
+    from rdkit.Chem import AllChem
+
+    with rdBase.BlockLogs():
+        smiles = [text for text in datasets.shuffled_smiles(options.smiles)[:10_000] if Chem.MolFromSmiles(text)]
+    mols, peer = list(map(Chem.MolFromSmiles, smiles)), "an RDKit loop"
+    morgan, pairs = AllChem.GetMorganGenerator(radius=2), AllChem.GetAtomPairGenerator()
+
+    def same_bits(ours: gpusim.Fingerprints, theirs: list[object]) -> bool:
+        return ours.words.tobytes() == b"".join(map(DataStructs.BitVectToBinaryText, theirs))
+
+    def same_counts(ours: CountFingerprints, theirs: list[Any]) -> bool:
+        expected = [entry for vector in theirs for entry in sorted(vector.GetNonzeroElements().items())]
+        return list(zip(ours.keys.tolist(), ours.values.tolist(), strict=True)) == expected
+
+    for job, settings, make, check in (
+        ("Morgan", {}, morgan.GetFingerprint, same_bits),
+        ("atom pairs", {"fingerprint": "atom_pair"}, pairs.GetFingerprint, same_bits),
+        ("unfolded Morgan counts", {"counts": True, "bits": 0}, morgan.GetSparseCountFingerprint, same_counts),
+    ):
+        ours = partial(gpusim.fingerprint_molecules, smiles, **settings)
+        loop = partial(lambda make: [make(Chem.MolFromSmiles(text)) for text in smiles], make)
+        yield race(f"fingerprint_molecules, 10k SMILES, {job}", ours, peer, loop, check, 1.7)
+    ours = partial(gpusim.fingerprint_molecules, mols)
+    job = "fingerprint_molecules, 10k Mols, Morgan"
+    yield race(job, ours, peer, lambda: list(map(morgan.GetFingerprint, mols)), same_bits, 1.7)
+    with _scratch_folder():
+        with Chem.SDWriter("molecules.sdf") as writer:
+            for mol in mols[:5000]:
+                writer.write(mol)
+        yield race(
+            "read_sdf, 5k molecules, Morgan",
+            lambda: gpusim.read_sdf("molecules.sdf"),
+            peer,
+            lambda: list(map(morgan.GetFingerprint, Chem.SDMolSupplier("molecules.sdf"))),
+            same_bits,
+            1.7,
+        )
+
+
 def fps_commands(options: Options) -> Iterator[Row]:
     packed, peer = datasets.packed(options.smiles, "morgan"), "an RDKit script"
     with _scratch_folder():
@@ -169,6 +222,8 @@ def fps_commands(options: Options) -> Iterator[Row]:
         yield _race_script("gpusim pick, 1,000 of 100k", "pick library.fps -k 1000", peer, RDKIT_FPS + MAXMIN, 2)
         arguments = "search library.fps --queries queries.fps --threshold 0.7"
         yield _race_script("gpusim search, 100 × 100k at 0.7", arguments, peer, RDKIT_FPS + SEARCH, 2)
+        arguments = "search library.fps --queries queries.fps --ranked"
+        yield _race_script("gpusim search --ranked, all of 100k by 100 queries", arguments, peer, RDKIT_FPS + RANK, 2)
         write_fps("library.fps", library[:5000])
         yield _race_script(
             "gpusim matrix, 5,000² to .npy",
@@ -246,4 +301,4 @@ def pictures(options: Options) -> Iterator[Row]:
     )
 
 
-GROUPS = [fps_files, smiles_commands, fps_commands, label_commands, writing_hits, pictures]
+GROUPS = [fps_files, smiles_commands, molecules, fps_commands, label_commands, writing_hits, pictures]
