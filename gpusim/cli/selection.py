@@ -8,6 +8,7 @@ import numpy as np
 from ..metrics import MetricOption
 from ..neighbors import butina, leader, maxmin
 from ..plot import similarity_heatmap
+from ..similarity import silhouette
 from .inputs import InputFiles, concatenated, input_options, naming_files, numbered
 from .options import INPUT, compute_options, k_option, output_option, plot_option, threshold_option
 from .outputs import destination, show_progress
@@ -17,6 +18,9 @@ from .outputs import destination, show_progress
 @click.argument("file", type=INPUT)
 @threshold_option("Members are at least this similar to their centroid.", required=True)
 @click.option("--reordering", is_flag=True, help="Count neighbours again after each cluster is taken.")
+@click.option(
+    "--silhouette", "scored", is_flag=True, help="Add each row's silhouette, and say the mean on standard error."
+)
 @output_option
 @plot_option("Also draw the similarities, in order of cluster.")
 @compute_options
@@ -25,6 +29,7 @@ def cluster(
     file: str,
     threshold: float,
     reordering: bool,
+    scored: bool,
     output: str,
     plot: str | None,
     metric: MetricOption,
@@ -48,8 +53,15 @@ def cluster(
                 progress=show_progress(),
             )
         out.draw(similarity_heatmap, x.rows, found.labels, metric=metric, device=device)
-        ids = x.ids
-        out.write_table({"id": ids, "cluster": found.labels, "centroid": ids[found.centroids[found.labels]]})
+        ids, n_clusters = x.ids, len(found.centroids)
+        table = {"id": ids, "cluster": found.labels, "centroid": ids[found.centroids[found.labels]]}
+        if scored:
+            values = np.full(len(ids), np.nan)  # one cluster has no other to be compared with
+            if n_clusters > 1:
+                values = silhouette(x.rows, found.labels, metric=metric, device=device, progress=show_progress())
+            mean, table["silhouette"] = float(values.mean(dtype=np.float64)) if n_clusters > 1 else np.nan, values
+            click.echo(f"Mean silhouette: {mean} (clusters: {n_clusters:,})", err=True)
+        out.write_table(table)
 
 
 @click.command()
