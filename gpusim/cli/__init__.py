@@ -10,6 +10,7 @@ from .. import __version__
 from .compare import compare
 from .failures import TidyGroup
 from .fingerprint import fingerprint
+from .histogram import histogram
 from .index import index
 from .info import info
 from .matrix import matrix
@@ -22,7 +23,7 @@ OBJECTS_BETWEEN_COLLECTIONS = 100_000
 @click.group(
     "gpusim",
     cls=TidyGroup,
-    commands=[cluster, compare, fingerprint, index, info, matrix, pick, search],
+    commands=[cluster, compare, fingerprint, histogram, index, info, matrix, pick, search],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gpusim")
@@ -30,7 +31,8 @@ OBJECTS_BETWEEN_COLLECTIONS = 100_000
 def main(context: click.Context) -> None:
     """How alike are these molecules or vectors, and how alike are these clusterings?
 
-    Vectors come as SMILES (.smi, .csv, .tsv), FPS (.fps) or NumPy arrays (.npy); text may be gzipped.
+    Vectors come as SMILES (.smi, .csv, .tsv), SD files (.sdf), FPS (.fps), NumPy arrays (.npy) or saved libraries
+    (.gpusim). Text may be gzipped, and - is standard input.
     Results are tab-separated, on standard output or in the file after -o.
     """
     # Importing Numba makes so many objects that searching them for cycles, as they come and again at exit,

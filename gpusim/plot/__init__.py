@@ -2,5 +2,6 @@
 
 from .agreement import confusion_matrix, fowlkes_mallows_curve
 from .heatmap import similarity_heatmap
+from .histogram import similarity_histogram
 
-__all__ = ["confusion_matrix", "fowlkes_mallows_curve", "similarity_heatmap"]
+__all__ = ["confusion_matrix", "fowlkes_mallows_curve", "similarity_heatmap", "similarity_histogram"]
