@@ -6,7 +6,7 @@ import click
 
 from .. import plot as plots
 from ..metrics import MetricOption, resolve
-from ..similarity import similarity_histogram
+from ..reductions import similarity_histogram
 from .inputs import InputFiles, input_options, naming_files
 from .options import INPUT, compute_options, output_option, plot_option
 from .outputs import destination, show_progress

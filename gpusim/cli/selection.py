@@ -8,7 +8,7 @@ import numpy as np
 from ..metrics import MetricOption
 from ..neighbors import butina, leader, maxmin
 from ..plot import similarity_heatmap
-from ..similarity import silhouette
+from ..reductions import silhouette
 from .inputs import InputFiles, concatenated, input_options, naming_files, numbered
 from .options import INPUT, compute_options, k_option, output_option, plot_option, threshold_option
 from .outputs import destination, show_progress
