@@ -13,7 +13,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -208,6 +208,22 @@ def to_device(array: Array, device: DeviceOption) -> Array:
     placement = place(name)
     with placement.active():
         return move(to_host(array), placement.xp)
+
+
+def flushes(array: Array) -> bool:
+    """Whether CuPy reads this array's values below 1.2e-38 as zero, even to cast or compare them."""
+    return array.dtype == np.float32 and on_device(array)
+
+
+@cache
+def _widening_kernel() -> Callable[[Array], Array]:
+    exact_cast = 'asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(narrow))'
+    return sys.modules["cupy"].ElementwiseKernel("float32 narrow", "float64 wide", exact_cast, "gpusim_widen")
+
+
+def widened(array: Array) -> Array:
+    """The array as float64, with its subnormal values kept."""
+    return _widening_kernel()(array) if flushes(array) else array.astype(np.float64, copy=False)
 
 
 def matmul(a: Array, b: Array, out: Array | None = None) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, namespace
+from ..backend import Array, flushes, namespace
 from ..runtime.threads import spans
 
 WORD_BITS = 64
@@ -33,7 +33,9 @@ def as_bits(values: Array) -> Array | None:
         unsigned = values.view(f"u{values.dtype.itemsize}")
         return None if values.size and unsigned.max() > 1 else unsigned.astype(np.uint8, copy=False)
     ones = values == 1
-    return ones if (ones | (values == 0)).all() else None
+    # A GPU would find a subnormal float32 equal to 0, so there its bits are read, without the sign.
+    zeros = values.view(np.int32) << 1 == 0 if flushes(values) else values == 0
+    return ones if (ones | zeros).all() else None
 
 
 def pack(dense: Array) -> Array | None:

@@ -1,6 +1,17 @@
 """Turns whatever users pass into the containers that engines take."""
 
-from .coerce import Operands, Rows, as_numbers, as_operands, awaits_packing, coerced, packed, storage, to_card
+from .coerce import (
+    Operands,
+    Rows,
+    as_numbers,
+    as_operands,
+    awaits_packing,
+    coerced,
+    packed,
+    score_dtype,
+    storage,
+    to_card,
+)
 from .vectors import Vectors
 
 __all__ = [
@@ -12,6 +23,7 @@ __all__ = [
     "awaits_packing",
     "coerced",
     "packed",
+    "score_dtype",
     "storage",
     "to_card",
 ]

@@ -67,6 +67,11 @@ def _is_narrow_float(numbers: Any) -> bool:
     return numbers.dtype.kind == "f" and numbers.dtype.itemsize <= 4
 
 
+def score_dtype(*inputs: Any) -> np.dtype:
+    """float32 if every input is float32 or float16, and otherwise float64."""
+    return np.dtype(np.float32 if all(map(_is_narrow_float, inputs)) else np.float64)
+
+
 def _packed_or_whether_bits(numbers: Any, max_packed_bytes: float) -> Array | bool:
     """The words of a matrix of 0 and 1, if they are worth making. Otherwise, whether it is such a matrix."""
     packed_bytes = 8 * numbers.shape[0] * bits.n_words(numbers.shape[1])
@@ -160,5 +165,4 @@ def as_operands(
         _require_bits(x, f"as the mask of {metric.name}")
     if _are_bits(x) and _are_bits(y):
         metric = metric.on_bits()
-    dtype = np.dtype(np.float32 if all(map(_is_narrow_float, given)) else np.float64)
-    return Operands(x, y, Y is None, metric, dtype)
+    return Operands(x, y, Y is None, metric, score_dtype(*given))

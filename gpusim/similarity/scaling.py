@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import backend
-from ..backend import Array
+from ..backend import Array, DeviceOption
 from ..fingerprints import Fingerprints, bits
 from ..rows import as_numbers
 from ..runtime.threads import run_tasks, spans
@@ -15,7 +15,7 @@ SAFE_DIAGONAL = (1e-150, 1e150)
 TASK_ENTRIES = 1 << 21
 
 
-def scaled_similarity_matrix(X: Any, *, device: str | None = None) -> Array:
+def scaled_similarity_matrix(X: Any, *, device: DeviceOption = None) -> Array:
     """X[i, j] / sqrt(X[i, i] × X[j, j]), as a new array.
 
     `X` is square with a positive diagonal. It need not be symmetric, and may have negative entries. The
@@ -38,7 +38,7 @@ def scaled_similarity_matrix(X: Any, *, device: str | None = None) -> Array:
     xp = placement.xp
     with placement.active():
         backend.require_room(placement.home, n * n * dtype.itemsize, "the scaled matrix", "Scale a part of X.")
-        diagonal = backend.move(matrix.diagonal().astype(np.float64), xp)
+        diagonal = backend.move(backend.widened(matrix.diagonal()), xp)
         if len(bad := xp.flatnonzero(~(xp.isfinite(diagonal) & (diagonal > 0)))):
             at = int(bad[0])
             raise ValueError(f"X[{at}, {at}] is {float(diagonal[at])}, but the diagonal must be positive and finite")
@@ -53,6 +53,7 @@ def scaled_similarity_matrix(X: Any, *, device: str | None = None) -> Array:
             scratch = xp.empty((min(max(step, 1), task.stop - task.start), n))
             for rows in spans(task.stop, step, task.start):
                 block = backend.move(matrix[rows].toarray() if backend.is_sparse(matrix) else matrix[rows], xp)
+                block = backend.widened(block) if backend.flushes(block) else block
                 if not xp.isfinite(block).all():
                     raise ValueError("X has NaN or infinity; drop or fill such values")
                 if halves is not None:

@@ -1,0 +1,130 @@
+"""The similarity of each vector with its partner, in arrays of any shape."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .. import backend
+from ..arrays import canonical_csr
+from ..backend import Array, DeviceOption
+from ..container import Container
+from ..engines.rowwise import Pairing, paired_scores
+from ..fingerprints import CountFingerprints, Fingerprints
+from ..fp_types import require_one_type
+from ..metrics import Metric, MetricOption, resolve
+from ..rows import Vectors, as_numbers, as_operands, score_dtype
+from ..runtime.threads import spans
+
+Axis = int | Sequence[int] | None
+Shape = tuple[int, ...]
+
+PAIRS_AT_ONCE = 1 << 20  # bounds the memory of their sums
+
+
+def is_dense(numbers: Any) -> bool:
+    return isinstance(numbers, np.ndarray) or backend.on_device(numbers)
+
+
+def _outer_shapes(shapes: list[Shape], axes: Shape, names: tuple[str, str]) -> list[Shape]:
+    """The shapes without `axes`, along which they must agree."""
+    x_inner, y_inner = ([shape[at] for at in axes] for shape in shapes)
+    if x_inner != y_inner:
+        x_size, y_size = (" × ".join(map(str, inner)) for inner in (x_inner, y_inner))
+        raise ValueError(f"{names[0]} has {x_size} features and {names[1]} has {y_size}; the widths must be equal")
+    return [tuple(size for at, size in enumerate(shape) if at not in axes) for shape in shapes]
+
+
+def _as_matrix(numbers: Any, shape: Shape, axes: Shape, name: str) -> Any:
+    """`numbers`, taken to have `shape`, with each vector along `axes` as a row."""
+    if not is_dense(numbers) and axes == (len(shape) - 1,):
+        return numbers
+    if isinstance(numbers, CountFingerprints):
+        raise ValueError(f"{name} is CountFingerprints, whose rows are compared along axis=-1 only")
+    order = [*(at for at in range(len(shape)) if at not in axes), *axes]
+    width, n_rows = math.prod(shape[at] for at in axes), math.prod(shape[at] for at in order[: len(shape) - len(axes)])
+    if backend.is_sparse(numbers):
+        is_turned = order.index(len(shape) - 1) < order.index(len(shape) - 2)
+        return canonical_csr((numbers.T if is_turned else numbers).reshape(n_rows, width))
+    array = numbers.to_dense() if isinstance(numbers, Fingerprints) else numbers
+    return array.reshape(shape).transpose(order).reshape(n_rows, width)
+
+
+def _as_rows(x: Any, y: Any, metric: Metric, names: tuple[str, str]) -> tuple[Container, Container, Metric]:
+    if is_dense(x) and is_dense(y):  # packing would take as long as scoring
+        return Vectors.borrowed(x, names[0]), Vectors.borrowed(y, names[1]), metric
+    if isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints):
+        as_operands(x[:1], y[:1], metric, names)  # for its checks
+        return x, y, metric
+    operands = as_operands(x, y, metric, names)
+    return operands.x, operands.y, operands.metric
+
+
+def _pairing(rows: Container, own_shape: Shape, shape: Shape, pairs: slice) -> Pairing:
+    if own_shape == shape:
+        return Pairing(rows, pairs)
+    return Pairing(rows, np.broadcast_to(np.arange(len(rows)).reshape(own_shape), shape).flat[pairs])
+
+
+def score_pairs(
+    X: Any, Y: Any, metric: Metric, axis: Axis, device: DeviceOption, names: tuple[str, str], dtype: np.dtype
+) -> Array:
+    """`paired_similarity` of what `as_numbers` gives."""
+    ndim = max(X.ndim, Y.ndim)
+    shapes = [(1,) * (ndim - side.ndim) + side.shape for side in (X, Y)]
+    axes = tuple(range(ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, ndim, "axis")))
+    x_shape, y_shape = _outer_shapes(shapes, axes, names)
+    try:
+        shape = x_shape if x_shape == y_shape else np.broadcast_shapes(x_shape, y_shape)
+    except ValueError:
+        raise ValueError(
+            f"{names[0]} has shape {X.shape} and {names[1]} has shape {Y.shape}, so their vectors do not pair up; "
+            "pairwise_similarity compares every row with every row"
+        ) from None
+    if len(axes) > 1 and is_dense(X) and X.ndim == ndim:  # Fortran order, as in many scans, then needs no copy
+        axes = tuple(sorted(axes, key=lambda at: -abs(X.strides[at])))
+    placement = backend.place(device, *(getattr(side, "anchor", side) for side in (X, Y)))
+    with placement.active():
+        matrices = (_as_matrix(*side, axes, name) for *side, name in zip((X, Y), shapes, names, strict=True))
+        x, y, metric = _as_rows(*matrices, metric, names)
+        xp, n_pairs = np if x.is_sparse or y.is_sparse else placement.xp, math.prod(shape)
+        backend.require_room(placement.home, n_pairs * dtype.itemsize, f"a result of shape {shape}", "Pair fewer.")
+        out = placement.home.empty(n_pairs, dtype)
+        for pairs in spans(n_pairs, PAIRS_AT_ONCE):
+            sides = _pairing(x, x_shape, shape, pairs), _pairing(y, y_shape, shape, pairs)
+            out[pairs] = placement.deliver(paired_scores(*sides, metric, xp))
+        return out.reshape(shape)[()]
+
+
+def paired_similarity(
+    X: Any, Y: Any, *, metric: MetricOption = "tanimoto", axis: Axis = -1, device: DeviceOption = None
+) -> Array:
+    """The similarity of each vector of `X` with the same vector of `Y`: row i with row i, by default.
+
+    Parameters
+    ----------
+    X, Y : arrays of any shape, or any rows that `pairwise_similarity` takes
+        They must agree along `axis`. The other axes broadcast, and are the result's.
+    metric : str, Tversky or Metric
+    axis : int, tuple of int or None
+        The axes that make up one vector. None gives one score for two whole arrays.
+
+    Returns
+    -------
+    array
+        float32 if both inputs are float32 or float16, and otherwise float64. Sums are always taken in float64.
+
+    Examples
+    --------
+    >>> import numpy as np, gpusim
+    >>> gpusim.paired_similarity([[3, 4], [1, 0]], [[4, 3], [1, 0]], metric="cosine")
+    array([0.96, 1.  ])
+    >>> truth = np.ones((2, 3, 8, 8, 8), bool)  # batch, class and three axes of a volume
+    >>> gpusim.paired_similarity(truth, truth, metric="dice", axis=(2, 3, 4)).shape
+    (2, 3)
+    """
+    require_one_type(getattr(X, "fp_type", None), getattr(Y, "fp_type", None), ("X", "Y"))
+    x, y = as_numbers(X, "X"), as_numbers(Y, "Y")
+    return score_pairs(x, y, resolve(metric), backend.as_scalar(axis), device, ("X", "Y"), score_dtype(x, y))
