@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import DeviceOption
-from ..engines.rowwise import plain_score
+from ..engines.rowwise.pairs import ARRAY_TILE, plain_score
 from ..fp_types import require_one_type
 from ..metrics import METRICS
 from ..rows import as_numbers
@@ -16,20 +16,22 @@ FLOAT64 = np.dtype(np.float64)
 
 
 def _numbers(a: Any, b: Any) -> tuple[Any, Any]:
-    if type(a) is type(b) is np.ndarray and a.dtype.kind in "biuf" and b.dtype.kind in "biuf":
-        return a, b
     require_one_type(getattr(a, "fp_type", None), getattr(b, "fp_type", None), ("a", "b"))
     return as_numbers(a, "a"), as_numbers(b, "b")
 
 
 def _score(a: Any, b: Any, name: str, axis: int | None, device: DeviceOption) -> float:
     on_host = type(a) is type(b) is np.ndarray and backend.device_name(device) in ("auto", "cpu")
-    if on_host and (score := plain_score(a, b, METRICS[name])) is not None:
-        return score
+    if on_host and (a.ndim == b.ndim == 1 or (a.shape == b.shape and a.size <= ARRAY_TILE)):
+        vectors = (a, b) if a.ndim == 1 else (a.ravel(), b.ravel())
+        if (score := plain_score(*vectors, METRICS[name])) is not None:
+            return score
     return score_pairs(a, b, METRICS[name], axis, device, ("a", "b"), FLOAT64).item()
 
 
 def _vector_score(a: Any, b: Any, name: str, device: DeviceOption) -> float:
+    if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 1 and a.dtype.kind in "biuf" and b.dtype.kind in "biuf":
+        return _score(a, b, name, -1, device)  # the usual call, which takes less time than the checks would
     a, b = _numbers(a, b)
     for argument, numbers in ("a", a), ("b", b):
         if numbers.ndim != 1 and numbers.shape[:-1] != (1,):

@@ -23,6 +23,7 @@ from . import sums
 
 # The values in a tile: NumPy's fits the cache once widened, and a kernel's repays the call.
 ARRAY_TILE, KERNEL_TILE = 1 << 16, 1 << 20
+MAX_PART = 1 << 19  # of a wide row, so that even one pair keeps several threads busy
 SECONDS_PER_VALUE = 1e-9  # that a kernel saves
 # Squared norms within these bounds can be multiplied with each other.
 LOW, HIGH = 1e-140, 1e140
@@ -130,7 +131,7 @@ def _all_sums(x: Pairing, y: Pairing, metric: Metric, xp: Namespace, compiled: b
     is_dense = all(isinstance(side.rows, Vectors) and not side.rows.is_sparse for side in (x, y))
     in_cache = xp is np and not (compiled or x.rows.is_sparse or y.rows.is_sparse)
     size = ARRAY_TILE if in_cache else KERNEL_TILE if xp is np else bits.DEVICE_CHUNK // 8
-    parts = spans(width, size) if is_dense else [slice(0, width)]
+    parts = spans(width, min(size, MAX_PART) if xp is np else size) if is_dense else [slice(0, width)]
     totals = xp.empty((len(parts), 4, len(x)))
 
     def work(tiles: list[tuple[slice, int]]) -> None:
@@ -223,13 +224,13 @@ def paired_scores(x: Pairing, y: Pairing, metric: Metric, xp: Namespace) -> Arra
 
 
 def plain_score(a: np.ndarray, b: np.ndarray, metric: Metric) -> float | None:
-    """A named metric's score for two short and ordinary NumPy vectors, in less time than the checks above take."""
-    if a.shape != b.shape or not 0 < a.size <= ARRAY_TILE or a.itemsize > 8 or b.itemsize > 8:
+    """A named metric's score for two short, ordinary, 1-D NumPy arrays, in less time than the checks above take."""
+    if not 0 < len(a) == len(b) <= ARRAY_TILE or a.itemsize > 8 or b.itemsize > 8:
         return None
-    if (found := sums.dense(a.ravel(), b.ravel(), metric)) is None:
+    if (found := sums.dense(a, b, metric)) is None:
         return None
-    xy, xx, yy, n = map(float, found)
+    xy, xx, yy = float(found[0]), float(found[1]), float(found[2])
     if not (LOW <= xx <= HIGH or (xx == 0 and not a.any())) or not (LOW <= yy <= HIGH or (yy == 0 and not b.any())):
         return None
-    score = metric.formula(xy, xx, yy, n)
+    score = metric.formula(xy, xx, yy, float(found[3]))
     return score if -1 <= score <= 1 else math.copysign(1, score)

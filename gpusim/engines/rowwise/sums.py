@@ -17,16 +17,13 @@ BOOL, FLOAT64 = np.dtype(bool), np.dtype(np.float64)
 LONG = 1 << 15
 
 
-def _count(flags: Array) -> Any:
-    xp = backend.namespace(flags)
-    if flags.size == flags.shape[-1]:  # NumPy counts a whole array far faster than along an axis
-        return xp.count_nonzero(flags)
+def _counts(flags: Array) -> Any:
+    if len(flags) == 1:  # NumPy counts a whole array far faster than along an axis
+        return backend.namespace(flags).count_nonzero(flags)
     return flags.view(np.uint8).sum(axis=1, dtype=np.uint32)
 
 
-def _dots(a: Array, b: Array) -> Any:
-    if a.ndim == 1:
-        return np.vdot(a, b)  # never warns of overflow, which spares two vectors an `errstate`
+def _dots(a: Array, b: Array) -> Array:
     return np.vecdot(a, b) if type(a) is type(b) is np.ndarray else (a * b).sum(axis=1)
 
 
@@ -36,13 +33,15 @@ def wide(values: Array) -> Array:
 
 def dense(a: Array, b: Array, metric: Metric) -> Sums | None:
     """For two tiles, or two 1-D NumPy arrays. None if their values do not suit the metric."""
+    # vdot never warns of overflow, which spares two vectors the time of an `errstate`.
+    count, dot = (np.count_nonzero, np.vdot) if a.ndim == 1 else (_counts, _dots)
     if metric.masked:
         b = b if type(b) is np.ndarray else wide(b)
         if (mask := bits.as_bits(a)) is None or b.min() < 0:
             return None
         with np.errstate(all="ignore"):
             values = wide(b)
-            return _dots(wide(mask), values), _count(mask), values.sum(axis=-1), _count(mask & (b > 0))
+            return dot(wide(mask), values), count(mask), values.sum(axis=-1), count(mask & (b > 0))
     all_bits = a.dtype is b.dtype is BOOL
     if not all_bits and (metric.bits_only or (a.size >= LONG and a.dtype.kind != "f" != b.dtype.kind)):
         if (a_bits := bits.as_bits(a)) is not None and (b_bits := bits.as_bits(b)) is not None:
@@ -50,9 +49,10 @@ def dense(a: Array, b: Array, metric: Metric) -> Sums | None:
         elif metric.bits_only:
             return None
     if all_bits:
-        return _count(a & b), _count(a), _count(b), a.shape[-1]
-    a, b = wide(a), wide(b)
-    return _dots(a, b), _dots(a, a), _dots(b, b), a.shape[-1]
+        return count(a & b), count(a), count(b), a.shape[-1]
+    if not a.dtype is b.dtype is FLOAT64:
+        a, b = wide(a), wide(b)
+    return dot(a, b), dot(a, a), dot(b, b), a.shape[-1]
 
 
 def packed(a: Array, b: Array, n_bits: int) -> Sums:
