@@ -56,7 +56,7 @@ def _as_rows(x: Any, y: Any, metric: Metric, names: tuple[str, str]) -> tuple[Co
     if is_dense(x) and is_dense(y):  # packing would take as long as scoring
         return Vectors.borrowed(x, names[0]), Vectors.borrowed(y, names[1]), metric
     if isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints):
-        as_operands(x[:1], y[:1], metric, names)  # for its checks
+        as_operands(x[:0], y[:0], metric, names)  # for its checks
         return x, y, metric
     operands = as_operands(x, y, metric, names)
     return operands.x, operands.y, operands.metric

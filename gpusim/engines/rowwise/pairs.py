@@ -131,6 +131,7 @@ def _all_sums(x: Pairing, y: Pairing, metric: Metric, xp: Namespace, compiled: b
     is_dense = all(isinstance(side.rows, Vectors) and not side.rows.is_sparse for side in (x, y))
     in_cache = xp is np and not (compiled or x.rows.is_sparse or y.rows.is_sparse)
     size = ARRAY_TILE if in_cache else KERNEL_TILE if xp is np else bits.DEVICE_CHUNK // 8
+    size *= 4 if in_cache and metric.masked else 1  # those are not widened
     parts = spans(width, min(size, MAX_PART) if xp is np else size) if is_dense else [slice(0, width)]
     totals = xp.empty((len(parts), 4, len(x)))
 
@@ -224,9 +225,11 @@ def paired_scores(x: Pairing, y: Pairing, metric: Metric, xp: Namespace) -> Arra
 
 
 def plain_score(a: np.ndarray, b: np.ndarray, metric: Metric) -> float | None:
-    """A named metric's score for two short, ordinary, 1-D NumPy arrays, in less time than the checks above take."""
-    if not 0 < len(a) == len(b) <= ARRAY_TILE or a.itemsize > 8 or b.itemsize > 8:
+    """A named metric's score for two ordinary 1-D NumPy arrays, in less time than the checks above take."""
+    if not 0 < len(a) == len(b) or a.itemsize > 8 or b.itemsize > 8:
         return None
+    if len(a) > ARRAY_TILE and (metric.masked or metric.bits_only or not a.dtype is b.dtype is sums.FLOAT64):
+        return None  # only float64 goes to BLAS, and its threads, with no copy
     if (found := sums.dense(a, b, metric)) is None:
         return None
     xy, xx, yy = float(found[0]), float(found[1]), float(found[2])

@@ -18,7 +18,7 @@ LONG = 1 << 15
 
 
 def _counts(flags: Array) -> Any:
-    if len(flags) == 1:  # NumPy counts a whole array far faster than along an axis
+    if flags.size == flags.shape[-1]:  # NumPy counts a whole array far faster than along an axis
         return backend.namespace(flags).count_nonzero(flags)
     return flags.view(np.uint8).sum(axis=1, dtype=np.uint32)
 
@@ -40,8 +40,10 @@ def dense(a: Array, b: Array, metric: Metric) -> Sums | None:
         if (mask := bits.as_bits(a)) is None or b.min() < 0:
             return None
         with np.errstate(all="ignore"):
-            values = wide(b)
-            return dot(wide(mask), values), count(mask), values.sum(axis=-1), count(mask & (b > 0))
+            # Of one row, taking the values is faster than clearing the others.
+            inside = b[mask.view(bool)] if a.size == a.shape[-1] else b * mask
+            xy, total = (values.sum(axis=-1, dtype=np.promote_types(b.dtype, FLOAT64)) for values in (inside, b))
+        return xy, count(mask), total, count(inside > 0)
     all_bits = a.dtype is b.dtype is BOOL
     if not all_bits and (metric.bits_only or (a.size >= LONG and a.dtype.kind != "f" != b.dtype.kind)):
         if (a_bits := bits.as_bits(a)) is not None and (b_bits := bits.as_bits(b)) is not None:
