@@ -10,7 +10,18 @@ from gpusim.runtime import pricing
 from . import report
 from .harness import Options
 
-SUITES = ("matrix", "search", "reductions", "modelling", "clusterings", "files", "distributed", "survey")
+SUITES = (
+    "matrix",
+    "paired",
+    "vectors",
+    "search",
+    "reductions",
+    "modelling",
+    "clusterings",
+    "files",
+    "distributed",
+    "survey",
+)
 
 
 def main() -> int:

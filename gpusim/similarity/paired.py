@@ -87,7 +87,7 @@ def score_pairs(
         axes = tuple(sorted(axes, key=lambda at: -abs(X.strides[at])))
     placement = backend.place(device, *(getattr(side, "anchor", side) for side in (X, Y)))
     with placement.active():
-        matrices = (_as_matrix(*side, axes, name) for *side, name in zip((X, Y), shapes, names, strict=True))
+        matrices = _as_matrix(X, shapes[0], axes, names[0]), _as_matrix(Y, shapes[1], axes, names[1])
         x, y, metric = _as_rows(*matrices, metric, names)
         xp, n_pairs = np if x.is_sparse or y.is_sparse else placement.xp, math.prod(shape)
         backend.require_room(placement.home, n_pairs * dtype.itemsize, f"a result of shape {shape}", "Pair fewer.")

@@ -24,7 +24,7 @@ _AS_STORED |= {"e": np.uint16} if _READS_HALF else {}
 def readable(values: np.ndarray) -> np.ndarray:
     """The values as kernels take them, which is seldom a copy. Long doubles must not come here."""
     stored = _AS_STORED.get(values.dtype.char) if values.dtype.isnative else None
-    array = np.require(values, None if stored else np.float64, "CAE").view(stored or np.float64)
+    array = np.require(values, values.dtype if stored else np.float64, {"C", "A", "E"}).view(stored or np.float64)
     array.flags.writeable = False  # so that one compiled variant serves both kinds
     return array
 

@@ -59,7 +59,7 @@ class Pairing:
     def values(self, features: slice, xp: Namespace) -> Any:
         """The rows taken, dense unless they are stored sparse."""
         if not isinstance(self.rows, Vectors):
-            return bits.unpack(*self.arrays(xp), self.rows.shape[1])[:, features]
+            return bits.unpack(self.arrays(xp)[0], self.rows.shape[1])[:, features]
         if self.rows.is_sparse:
             return self.rows.data[self.taken]
         block = self.rows.data[self.taken, features]
@@ -83,7 +83,7 @@ def _tile_sums(x: Pairing, y: Pairing, features: slice, metric: Metric, xp: Name
     if isinstance(x.rows, CountFingerprints):
         return sums.counted(x.arrays(xp), y.arrays(xp), metric.scale_free)
     if isinstance(x.rows, Fingerprints) and isinstance(y.rows, Fingerprints):
-        return sums.packed(*x.arrays(xp), *y.arrays(xp), x.rows.shape[1])
+        return sums.packed(x.arrays(xp)[0], y.arrays(xp)[0], x.rows.shape[1])
     return _value_sums(x.values(features, xp), y.values(features, xp), metric)
 
 
