@@ -145,7 +145,7 @@ def leader(options: Options) -> Iterator[Row]:
         yield against_rdkit_leader(f"Leader, 100k {NAMES[kind]} at {threshold}", rows, threshold, target)
 
 
-def against_faiss_cosine(job: str, queries: np.ndarray, library: np.ndarray) -> Row:
+def against_faiss_cosine(job: str, queries: np.ndarray, library: np.ndarray, k: int = 10) -> Row:
     import faiss
 
     faiss.omp_set_num_threads(peers.THREADS)
@@ -154,9 +154,9 @@ def against_faiss_cosine(job: str, queries: np.ndarray, library: np.ndarray) -> 
     unit = queries / np.linalg.norm(queries, axis=1, keepdims=True)
     return race(
         job,
-        partial(gpusim.top_k, queries, library, k=10, metric="cosine"),
+        partial(gpusim.top_k, queries, library, k=k, metric="cosine"),
         "FAISS, prepared",
-        partial(index.search, unit, 10),
+        partial(index.search, unit, k),
         lambda ours, theirs: np.allclose(ours[1], theirs[0], atol=1e-5) and (ours[0] == theirs[1]).mean() > 0.99,
     )
 

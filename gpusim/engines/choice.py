@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import DeviceOption, Placement
-from ..rows import Operands
+from ..rows import Operands, Vectors
 from ..runtime import jit, pricing
 from ..runtime.threads import get_num_threads
 from .base import MAX_BITS, Job
@@ -25,6 +25,7 @@ UNPACK_PER_BIT = 5e-10
 PLANES_PER_PRODUCT = 2e-13
 FORMULA_PER_PAIR = 4e-9
 GEMM_PER_CALL = 1e-4
+READ_PER_VALUE, CONVERT_PER_VALUE = 1e-10, 1e-9
 # Turning a saved library's planes back into rows, as a GPU needs them, takes as long as copying them this many times.
 READ_ROWS_COST = 6
 FEW_QUERIES = 16
@@ -80,5 +81,9 @@ def run(job: Job, reduction: str, task: Callable[[Engine], Result], n_pairs: flo
                 return plain()
         if takes_bits:
             seconds, price = seconds + on_gemm, pricing.LARGE_COMPILE
+    elif isinstance(job.y, Vectors) and not job.is_sparse:  # kernels read rows as they are, and filter in integers
+        per_value = READ_PER_VALUE if job.y.data.dtype.char in "fd" else CONVERT_PER_VALUE
+        seconds += width * (len(job.y) * per_value + n_pairs * GEMM_PER_PRODUCT / 3)
+        price = pricing.LARGE_COMPILE if reduction in SEARCHES else price
     family = takes_bits, reduction, metric.expression
     return pricing.fastest((*family, "file") if searches_file else family, seconds, compiled, plain, price)

@@ -13,6 +13,7 @@ from .tiles import Tiles, walk
 
 # A strip of queries is low enough to keep about this many hits.
 HOST_STRIP_HITS, DEVICE_STRIP_HITS = 1 << 17, 1 << 22
+COLUMNS_PER_HIT, HOST_TILE_PAIRS = 16, 1 << 21
 
 
 def _passing(tiles: Tiles, rows: slice, columns: slice, scores: Array, floors: Array) -> Hits:
@@ -20,14 +21,9 @@ def _passing(tiles: Tiles, rows: slice, columns: slice, scores: Array, floors: A
     xp, width = tiles.xp, scores.shape[1]
     tiles.set_own(rows, columns, scores, -np.inf)
     floors = xp.maximum(floors, float(np.finfo(scores.dtype).min)).astype(scores.dtype)
-    active = xp.flatnonzero(scores.max(axis=1) >= floors)  # in most tiles, few rows are
-    if 2 * len(active) < len(scores):
-        scores, floors = scores[active], floors[active]
-    else:
-        active = xp.arange(len(scores))
-    flat = xp.flatnonzero(scores >= floors[:, None])
-    found = scores.ravel()[flat].astype(np.float64)
-    return Hits(active[flat // width] + rows.start, flat % width + columns.start, found)
+    flat = tiles.reaching(scores, floors)
+    down = flat // width
+    return Hits(down + rows.start, flat - down * width + columns.start, scores.ravel()[flat].astype(np.float64))
 
 
 def _rescored(tiles: Tiles, hits: Hits) -> Hits:
@@ -103,36 +99,46 @@ class _Leaders:
             hits = self._contenders(columns, scores)
         with self.lock:
             self.parts.append(hits)
-            if sum(len(part.rows) for part in self.parts) > self.capacity:
-                hits = self._cut(Hits.concatenate(self.parts), self.tiles.margin)
-                self.parts = [self._settled(hits) if len(hits.rows) > 0.75 * self.capacity else hits]
             self.columns_left -= scores.shape[1]
+            if self.columns_left and sum(len(part.rows) for part in self.parts) > self.capacity:
+                hits = self._thinned()
+                self.parts = [self._settled(hits) if len(hits.rows) > 0.75 * self.capacity else hits]
             return not self.columns_left
 
-    def _cut(self, hits: Hits, margin: float) -> Hits:
-        """Keep each row's best k, and whatever errors of `margin` could lift among them."""
-        xp, hits = self.tiles.xp, hits.ranked()
+    def _thinned(self) -> Hits:
+        """Each row's best k so far, and whatever errors of the margin could lift among them. It sorts no scores."""
+        xp, hits, height = self.tiles.xp, Hits.concatenate(self.parts), length(self.rows)
+        if len(self.parts) > 1:
+            hits = hits.take((hits.rows - self.rows.start).astype(np.min_scalar_type(height)).argsort(kind="stable"))
+        rows, places = hits.rows - self.rows.start, hits.places(self.rows.start, height)
+        width = min(int(places.max()) + 1 if len(places) else 0, 4 * self.capacity // height)
+        if width >= self.k:
+            table = xp.full((height, width + 1), -np.inf)  # the last column takes what a crowded row has over
+            table[rows, xp.minimum(places, width)] = hits.scores
+            self.floors = xp.maximum(self.floors, xp.partition(table[:, :-1], width - self.k, axis=1)[:, -self.k])
+        return hits.take(xp.flatnonzero(hits.scores >= self.floors[rows] - 2 * self.tiles.margin))
+
+    def _settled(self, hits: Hits) -> Hits:
+        """Each row's best k by their exact scores, ranked."""
+        xp, hits = self.tiles.xp, _rescored(self.tiles, hits).ranked()
         places = hits.places(self.rows.start, length(self.rows))
         kth = hits.take(places == self.k - 1)
         rows = kth.rows - self.rows.start
         self.floors[rows] = xp.maximum(self.floors[rows], kth.scores)
-        if margin:
-            return hits.take(hits.scores >= self.floors[hits.rows - self.rows.start] - 2 * margin)
         higher = xp.nextafter(kth.scores, np.inf) - self.tiles.margin
         self.kth_columns[rows] = kth.columns
         self.floors_past_kth[rows] = xp.where(kth.scores < self.tiles.best_possible(kth.rows), higher, np.inf)
-        return hits.take(places < self.k)
-
-    def _settled(self, hits: Hits) -> Hits:
-        return self._cut(_rescored(self.tiles, hits), 0)
+        return hits.take(xp.flatnonzero(places < self.k))
 
     def best(self) -> Hits:
-        return self._settled(self._cut(Hits.concatenate(self.parts), self.tiles.margin))
+        return self._settled(self._thinned())
 
 
 def find_top_k(tiles: Tiles, k: int) -> Best:
     xp, n_x, (height, width) = tiles.xp, len(tiles.job.x), tiles.shape()
     height = min(height, max(1, (HOST_STRIP_HITS if xp is np else DEVICE_STRIP_HITS) // k // tiles.grain) * tiles.grain)
+    if xp is np and tiles.grain == 1:  # a first tile of many times k columns spares most of the later contenders
+        width = max(width, min(COLUMNS_PER_HIT * k, HOST_TILE_PAIRS // height))
     strips = {rows.start: _Leaders(tiles, rows, k) for rows in spans(n_x, height)}
     indices, scores = xp.empty((n_x, k), np.int64), xp.empty((n_x, k), np.float64)
 

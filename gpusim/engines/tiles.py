@@ -79,6 +79,15 @@ class Tiles(ABC):
             own = backend.namespace(scores).arange(start, stop)
             scores[own - rows.start, own - columns.start] = value if isinstance(value, float) else value[start:stop]
 
+    def reaching(self, scores: Array, floors: Array) -> Array:
+        """The flat places, in order, of a tile's scores that are at least their row's floor."""
+        xp, width = self.xp, scores.shape[1]
+        active = xp.flatnonzero(scores.max(axis=1) >= floors)  # in most tiles, few rows are
+        if 2 * len(active) >= len(scores):
+            return xp.flatnonzero(scores >= floors[:, None])
+        flat = xp.flatnonzero(scores[active] >= floors[active, None])
+        return active[flat // width] * width + flat % width
+
     def exact_scores(self, rows: Array, columns: Array, found: Array) -> Array:
         """The float64 scores of single pairs, for which tiles gave `found`. They depend on the two rows alone."""
         return found

@@ -13,6 +13,7 @@ from ..backend import Array, DeviceOption
 from ..container import Container
 from ..engines.rowwise import Pairing, paired_scores
 from ..fingerprints import CountFingerprints, Fingerprints
+from ..fingerprints.molecules import fingerprinted
 from ..fp_types import require_one_type
 from ..metrics import Metric, MetricOption, resolve
 from ..rows import Vectors, as_numbers, as_operands, score_dtype
@@ -26,6 +27,11 @@ PAIRS_AT_ONCE = 1 << 20  # bounds the memory of their sums
 
 def is_dense(numbers: Any) -> bool:
     return isinstance(numbers, np.ndarray) or backend.on_device(numbers)
+
+
+def both_as_numbers(X: Any, Y: Any, names: tuple[str, str]) -> tuple[Any, Any]:
+    require_one_type(getattr(X, "fp_type", None), getattr(Y, "fp_type", None), names)
+    return as_numbers(X, names[0]), as_numbers(Y, names[1])
 
 
 def _outer_shapes(shapes: list[Shape], axes: Shape, names: tuple[str, str]) -> list[Shape]:
@@ -125,6 +131,5 @@ def paired_similarity(
     >>> gpusim.paired_similarity(truth, truth, metric="dice", axis=(2, 3, 4)).shape
     (2, 3)
     """
-    require_one_type(getattr(X, "fp_type", None), getattr(Y, "fp_type", None), ("X", "Y"))
-    x, y = as_numbers(X, "X"), as_numbers(Y, "Y")
+    x, y = both_as_numbers(*fingerprinted(X, Y, ("X", "Y")), ("X", "Y"))
     return score_pairs(x, y, resolve(metric), backend.as_scalar(axis), device, ("X", "Y"), score_dtype(x, y))

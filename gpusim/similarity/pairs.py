@@ -7,17 +7,10 @@ import numpy as np
 from .. import backend
 from ..backend import DeviceOption
 from ..engines.rowwise.pairs import ARRAY_TILE, plain_score
-from ..fp_types import require_one_type
 from ..metrics import METRICS
-from ..rows import as_numbers
-from .paired import score_pairs
+from .paired import both_as_numbers, score_pairs
 
 FLOAT64 = np.dtype(np.float64)
-
-
-def _numbers(a: Any, b: Any) -> tuple[Any, Any]:
-    require_one_type(getattr(a, "fp_type", None), getattr(b, "fp_type", None), ("a", "b"))
-    return as_numbers(a, "a"), as_numbers(b, "b")
 
 
 def _score(a: Any, b: Any, name: str, axis: int | None, device: DeviceOption) -> float:
@@ -32,7 +25,7 @@ def _score(a: Any, b: Any, name: str, axis: int | None, device: DeviceOption) ->
 def _vector_score(a: Any, b: Any, name: str, device: DeviceOption) -> float:
     if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 1 and a.dtype.kind in "biuf" and b.dtype.kind in "biuf":
         return _score(a, b, name, -1, device)  # the usual call, which takes less time than the checks would
-    a, b = _numbers(a, b)
+    a, b = both_as_numbers(a, b, ("a", "b"))
     for argument, numbers in ("a", a), ("b", b):
         if numbers.ndim != 1 and numbers.shape[:-1] != (1,):
             raise ValueError(
@@ -110,7 +103,7 @@ def continuous_dice(a: Any, b: Any, *, device: DeviceOption = None) -> float:
     >>> gpusim.continuous_dice([[1, 1], [0, 0]], [[0.5, 0.25], [0, 0]])
     1.0
     """
-    a, b = _numbers(a, b)
+    a, b = both_as_numbers(a, b, ("a", "b"))
     if a.shape != b.shape and a.shape != (1, *b.shape) and b.shape != (1, *a.shape):
         raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}; they must have one shape")
     return _score(a, b, "continuous_dice", None, device)

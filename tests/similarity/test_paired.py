@@ -150,6 +150,15 @@ def test_bad_input(engine, X, Y, options, message):
         paired_similarity(engine.asarray(X), engine.asarray(Y), **options)
 
 
+def test_molecules():
+    from rdkit import Chem, DataStructs
+    from rdkit.Chem.rdFingerprintGenerator import GetMorganGenerator
+
+    X, Y = ["CCO", "c1ccccc1O"], ["CCCO", "c1ccccc1N"]
+    x, y = ([GetMorganGenerator(radius=2).GetFingerprint(Chem.MolFromSmiles(text)) for text in side] for side in (X, Y))
+    same(paired_similarity(X, Y), list(map(DataStructs.TanimotoSimilarity, x, y)))
+
+
 def test_types_must_agree():
     with pytest.raises(ValueError, match="model-a"):
         paired_similarity(Vectors([[1.0]], fp_type="model-a"), Vectors([[1.0]], fp_type="model-b"))

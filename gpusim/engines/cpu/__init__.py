@@ -12,7 +12,8 @@ import numpy as np
 
 from ..base import Job
 from ..engine import Engine
-from ..gemm import Gemm
+from ..gemm import Gemm, Product
+from ..rowwise.products import KernelProduct, Scan
 from ..tiles import Tiles
 from . import search, steps
 from .tiles import PlaneTiles, PopcountTiles, is_thin
@@ -23,6 +24,9 @@ class FusedGemm(Gemm):
 
     mirror = staticmethod(steps.mirror)
     steps = steps.CompiledSteps()
+
+    def product(self, job: Job) -> type[Product]:
+        return Scan if Scan.suits(job) else KernelProduct
 
 
 class Cpu(Engine):

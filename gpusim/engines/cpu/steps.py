@@ -1,7 +1,5 @@
 """The `gemm` engine's steps besides the product, each compiled to one pass."""
 
-from typing import Any
-
 import numpy as np
 
 from ...metrics import Metric
@@ -42,22 +40,6 @@ def _apply(
             scores[column] = min(max(score(formula, dots[column], norm, yy[column]), low), high)
 
 
-@Kernel
-def _row_dots(a: Array, b: Array, terms: Array, sums: Array) -> None:
-    """Adds in the order of `row_sums`."""
-    for row in range(len(a)):
-        p, q, width = a[row], b[row], len(terms)
-        for at in range(width):
-            terms[at] = p[at] * q[at]
-        while width > 1:
-            half = width // 2
-            width -= half
-            upper = terms[width:]
-            for at in range(half):
-                terms[at] += upper[at]
-        sums[row] = terms[0]
-
-
 class CompiledSteps(Steps):
     integer_dots = staticmethod(integer_dots.integer_dots) if integer_dots.AVAILABLE else None
 
@@ -66,11 +48,3 @@ class CompiledSteps(Steps):
             return super().apply(metric, xy, xx, yy, n, out)
         bounds = map(xx.dtype.type, metric.bounds)
         return _apply(formula_for(metric, n, xx.dtype), xy, xx, yy, *bounds, *flat_view(out))
-
-    def pair_sums(self, a: Any, b: Any) -> Array:
-        if not (type(a) is type(b) is np.ndarray and a.size):
-            return super().pair_sums(a, b)
-        sums, terms = np.empty((3, len(a))), np.empty(a.shape[1])
-        for p, q, target in zip((a, a, b), (b, a, b), sums, strict=True):
-            _row_dots(p, q, terms, target)
-        return sums

@@ -18,8 +18,6 @@ from .steps import Steps
 __all__ = ["Gemm", "Product", "check_values"]
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 32, 2048
-# Scoring one pair alone costs about as much as this many in a tile.
-RESCORING_COST = 300
 
 
 def _leaves_few_in_doubt(product: Product, cut: Cut) -> bool:
@@ -29,14 +27,17 @@ def _leaves_few_in_doubt(product: Product, cut: Cut) -> bool:
     n_columns = min(n_y, SAMPLE_COLUMNS, max(n_y // 8, 64))
     scores = product.scores(slice(0, min(n_x, SAMPLE_ROWS)), slice(n_y - n_columns, n_y))
     doubtful = int(product.xp.count_nonzero(abs(scores - cut(scores)) <= 2 * product.margin)) - len(scores)
-    return doubtful * RESCORING_COST <= scores.size
+    return doubtful * product.rescoring_cost <= scores.size
 
 
 class Gemm(Engine):
     steps = Steps()
 
+    def product(self, job: Job) -> type[Product]:
+        return Product
+
     def tiles(self, job: Job, dtype: np.dtype, for_search: bool = False) -> Product:
-        return (MaskedProduct if job.metric.masked else Product)(job, dtype, self.steps, for_search)
+        return (MaskedProduct if job.metric.masked else self.product(job))(job, dtype, self.steps, for_search)
 
     def filter(self, job: Job, cut: Cut) -> Product:
         product = self.tiles(job, FLOAT32, for_search=True)

@@ -11,6 +11,7 @@ from ...backend import Array, Namespace
 from ...fingerprints import Fingerprints, bits
 from ...rows import Rows, storage
 from ...runtime.threads import run_tasks, spans
+from ..base import wait
 from .steps import row_sums
 
 # Longer sums go in parts that add up in float64, which bounds both float32's error and a tile's size.
@@ -34,7 +35,7 @@ class Operand:
     """Dense or packed rows. After `measure`, they have `norms`."""
 
     def __init__(self, rows: Rows, xp: Namespace, norms_of: NormsOf) -> None:
-        self.data, self.xp, self.norms_of = storage(rows), xp, norms_of
+        self.rows, self.data, self.xp, self.norms_of = rows, storage(rows), xp, norms_of
         self.packed = rows if isinstance(rows, Fingerprints) else None
         self.name = getattr(rows, "name", "")
         self.n_rows, self.width = rows.shape
@@ -65,12 +66,14 @@ class Operand:
     def block(self, rows: Any, features: slice, dtype: np.dtype) -> Any:
         """The chosen rows (a slice or an index array) over one of `features`, as floats."""
         block = self._stored(rows, features)
+        block = backend.widened(block) if dtype == np.float64 and backend.flushes(block) else block
         if self.exponents is not None:
             block = self._scaled(block, self.exponents[rows, None])
         return self.xp.ascontiguousarray(block, dtype)
 
     def _peaks(self, rows: Array) -> Array:
-        parts = [abs(self._stored(rows, features)).max(axis=1) for features in self.features]
+        blocks = (self._stored(rows, features) for features in self.features)
+        parts = [abs(backend.widened(block) if backend.flushes(block) else block).max(axis=1) for block in blocks]
         return self.xp.stack(parts).max(axis=0)
 
     def _per_row(self, compute: Any, rows: Array | None = None) -> Array:
@@ -91,6 +94,18 @@ class Operand:
 
     def measure(self, dtype: np.dtype) -> bool:
         """Take the norms in `dtype`. False if float32 cannot hold these rows' products."""
+        if self.packed or self.xp is not backend.namespace(self.data):
+            return self._measure(dtype)
+
+        def measured(_: Rows) -> tuple[bool, Array, Array | None]:
+            is_held = self._measure(dtype)
+            wait(self.xp)  # a later call may be on another stream
+            return is_held, self.norms, self.exponents
+
+        is_held, self.norms, self.exponents = self.rows.prepared(("norms", dtype, self.norms_of), measured)
+        return is_held
+
+    def _measure(self, dtype: np.dtype) -> bool:
         xp = self.xp
         if self.packed is not None:
             self.norms = backend.move(self.packed.counts, xp).astype(np.float64)

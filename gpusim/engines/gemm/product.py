@@ -15,7 +15,7 @@ from ..tiles import Shape, Tiles
 from .operand import FEATURE_CHUNK, Operand, squared_norms
 from .precision import measure
 from .sparse import SparseOperand, sparse_operands
-from .steps import INTEGER_NORM, Steps, clipped
+from .steps import INTEGER_NORM, Steps, clipped, row_sums
 
 # The side of a square tile. On the host it shrinks as threads multiply, to bound their memory together.
 HOST_TILE, DEVICE_TILE = 752, 8192
@@ -30,6 +30,9 @@ class Product(Tiles):
     """The tiles of any two sides. A search's are in the cheapest precision that serves scores of `dtype`."""
 
     calls_blas = True
+    rescoring_cost = 300  # scoring one pair alone costs about as much as this many in a tile
+    operand = Operand
+    _gives_cosines = False  # rounding gave every row one norm, so a dot product needs a factor and no formula
     norms_of = staticmethod(squared_norms)
 
     def __init__(self, job: Job, dtype: np.dtype, steps: Steps, for_search: bool = False) -> None:
@@ -37,7 +40,7 @@ class Product(Tiles):
         if job.is_sparse:
             sides = sparse_operands(given, self.norms_of, repeatable=for_search)
         else:
-            sides = [Operand(rows, job.xp, self.norms_of) for rows in given]
+            sides = [self.operand(rows, job.xp, self.norms_of) for rows in given]
         repeatable = for_search and all(isinstance(side, SparseOperand) for side in sides)
         self.precision = measure(sides, dtype if job.metric.bounded else FLOAT64, repeatable)
         super().__init__(job, self.precision.work if for_search else dtype, sides[0].xp)
@@ -69,11 +72,22 @@ class Product(Tiles):
         if not (self._suits_integers() and self.margin and self.metric.bounded):
             return None
         rough = copy(self)
-        rough._units = [np.sqrt(norms + (norms == 0)) / INTEGER_NORM for norms in self.norms]
-        # Rounding moves a row by at most this share of its norm. Both rows err, and a score at most doubles that.
-        error = 0.51 * self.x.width**0.5 / INTEGER_NORM
-        rough.margin += 2 * (2 * error + error**2)
+        rough._gives_cosines = self.metric.scale_free and len(self.x.features) == 1
+        rough._units = list(map(self._rounding_units, self.norms))
+        rough.margin += self._rounding_margin(self._rounding_error(), self._rounding_error())
         return rough
+
+    @staticmethod
+    def _rounding_units(norms: Array) -> Array:
+        return np.sqrt(norms + (norms == 0)) / INTEGER_NORM
+
+    def _rounding_error(self) -> float:
+        """Rounding a row to its unit moves it by at most this share of its norm."""
+        return 0.51 * self.x.width**0.5 / INTEGER_NORM
+
+    def _rounding_margin(self, x_error: float, y_error: float) -> float:
+        """The error of a cosine when its rows move by these shares. The other named scores at most double it."""
+        return (x_error + y_error + x_error * y_error) * (1 if self.metric.scale_free else 2)
 
     def shape(self, in_place: bool = False) -> Shape:
         side, width, n_x, n_y = DEVICE_TILE, min(self.x.width, FEATURE_CHUNK), self.x.n_rows, self.y.n_rows
@@ -118,11 +132,15 @@ class Product(Tiles):
         if self.xp is np and not (backend.is_sparse(a) or backend.is_sparse(b)):
             out = self.scratch("more dots" if features.start else "dots", (len(a), len(b)), self.precision.dots)
             if self.steps.integer_dots and self._units:
-                self.steps.integer_dots(a, b, self._units[0][rows], self._units[1][columns], out)
+                self.steps.integer_dots(a, b, self._units[0][rows], self._units[1][columns], out, None)
                 return out
         return dots_of(a, b, out)
 
     def write(self, rows: slice, columns: slice, out: Array) -> None:
+        if self._gives_cosines and self.steps.integer_dots and self._units:
+            a, b = self._blocks(rows, columns, self.x.features[0])
+            self.steps.integer_dots(a, b, self._units[0][rows], self._units[1][columns], out, 1 / INTEGER_NORM)
+            return
         xx, yy = self.norms[0][rows], self.norms[1][columns]
         # LLVM does not vectorise the formula in place, but a card saves a tile of memory.
         in_place = self.xp is not np and len(self.x.features) == 1 and out.dtype == self.precision.dots
@@ -138,8 +156,7 @@ class Product(Tiles):
         if not self.margin:
             return found
         scores = self.xp.empty(len(rows), np.float64)
-        step = (1 << 16 if self.xp is np else 1 << 24) // max(1, min(self.x.width, FEATURE_CHUNK))
-        for span in spans(len(rows), step):
+        for span in spans(len(rows), self._gathered_values() // max(1, min(self.x.width, FEATURE_CHUNK))):
             checkpoint()
             xy, xx, yy, *more = self._sum_over_features(partial(self._gathered_sums, rows[span], columns[span]))
             if self.scaled:
@@ -147,11 +164,15 @@ class Product(Tiles):
             scores[span] = clipped(self.metric, xy, xx, yy, more[0] if more else self.n_features)
         return scores
 
+    def _gathered_values(self) -> int:
+        """How many to take from each side at once."""
+        return 1 << 16 if self.xp is np else 1 << 24
+
     def _gathered_sums(self, rows: Array, columns: Array, features: slice) -> Array:
         return self._pair_sums(self.x.block(rows, features, FLOAT64), self.y.block(columns, features, FLOAT64))
 
     def _pair_sums(self, a: Any, b: Any) -> Array:
-        return self.steps.pair_sums(a, b)
+        return backend.namespace(a).stack([row_sums(a * b), row_sums(a * a), row_sums(b * b)])
 
     def best_possible(self, rows: Array) -> Array | float:
         if not self.metric.bounded:

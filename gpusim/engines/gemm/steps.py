@@ -10,9 +10,10 @@ from ...backend import Array
 from ...metrics import Metric
 from ...runtime.threads import spans
 
-# integer_dots(a, b, a_steps, b_steps, out) sets out = a @ b.T, with each row first rounded to a whole number of its
-# steps. Rows then have norms of at most `INTEGER_NORM` steps, give or take that rounding.
-IntegerDots = Callable[[Array, Array, Array, Array, Array], None]
+# integer_dots(a, b, a_steps, b_steps, out, size) sets out = a @ b.T, with each row first rounded to a whole number of
+# its steps. Rows then have norms of at most `INTEGER_NORM` steps, give or take that rounding. With a `size`, the
+# product is taken as if every step were that.
+IntegerDots = Callable[[Array, Array, Array, Array, Array, float | None], None]
 INTEGER_NORM = 32_000
 
 
@@ -52,7 +53,3 @@ class Steps:
         for rows in spans(len(xx), step):
             with np.errstate(over="ignore"):  # a user's score may not fit float32, which is refused later
                 out[rows] = clipped(metric, xy[rows].astype(xx.dtype, copy=False), xx[rows, None], yy, n)
-
-    def pair_sums(self, a: Any, b: Any) -> Array:
-        """The stack of xy, xx and yy for each row of the float64 block `a` and the same row of `b`, by `row_sums`."""
-        return backend.namespace(a).stack([row_sums(a * b), row_sums(a * a), row_sums(b * b)])

@@ -9,16 +9,26 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-Typed = tuple[types.Type, Callable[..., ir.Value]]
+Typed = tuple[types.Type, Callable[..., ir.Value | None]]
 
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 # Without an instruction for it, LLVM would convert float16 through a library that Numba does not link.
 _READS_HALF = "+f16c" in _FEATURES.split(",") or _TRIPLE.startswith(("aarch64", "arm64"))
 _AS_STORED = {"?": np.uint8, "B": np.uint8, "b": np.int8, "f": np.float32, "d": np.float64}
 _AS_STORED |= {"e": np.uint16} if _READS_HALF else {}
+
+
+def is_readable(values: Any) -> bool:
+    """Whether `readable` takes this without a copy."""
+    if not isinstance(values, np.ndarray):
+        return False
+    return (
+        values.dtype.char in _AS_STORED and values.dtype.isnative and values.flags.c_contiguous and values.flags.aligned
+    )
 
 
 def readable(values: np.ndarray) -> np.ndarray:
@@ -59,3 +69,14 @@ def add_product(_: Any, total: types.Type, a: types.Type, b: types.Type) -> Type
 @intrinsic
 def popcount(_: Any, word: types.Type) -> Typed:
     return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def prefetch(_: Any, values: types.Type, at: types.Type) -> Typed:
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> None:
+        address = builder.gep(context.make_array(values)(context, builder, args[0]).data, [args[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))])
+
+    return types.void(values, types.int64), build

@@ -1,0 +1,150 @@
+"""The `gemm` engine's product, with kernels wherever it would convert rows only to read them once."""
+
+from copy import copy
+from functools import cached_property
+from itertools import count
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ... import backend
+from ...rows import Rows, Vectors
+from ...runtime.threads import get_num_threads, run_tasks, spans
+from ..base import FLOAT64, Job, length
+from ..gemm.operand import FEATURE_CHUNK, Operand
+from ..gemm.product import Product
+from ..tiles import Shape
+from . import scan_kernels
+from .arithmetic import is_readable, readable
+
+Array = np.ndarray
+
+# Up to this many queries, reading the library takes longer than multiplying it.
+MAX_SCANNED_QUERIES = 6
+# The values that one step of a scan reads: enough to repay a thread and a search's bookkeeping, and yet prompt.
+MIN_SCAN_VALUES, MAX_SCAN_VALUES = 1 << 21, 1 << 26
+MAX_SCAN_PAIRS = 1 << 19
+
+
+def _is_plain(rows: Rows) -> bool:
+    """Whether kernels can read these rows where they lie, each in one part."""
+    return isinstance(rows, Vectors) and is_readable(rows.data) and 0 < rows.shape[1] <= FEATURE_CHUNK
+
+
+class _KernelOperand(Operand):
+    def _norms(self, rows: Any, dtype: np.dtype) -> Array:
+        if not isinstance(rows, slice) or not _is_plain(self.rows):
+            return super()._norms(rows, dtype)
+        zero = np.int32(0) if self.data.itemsize == 1 else dtype.type(0)
+        scan_kernels.squared_norms(readable(self.data[rows]), zero, out := np.empty(length(rows)))
+        return out
+
+
+class KernelProduct(Product):
+    operand = _KernelOperand
+
+    @cached_property
+    def _known_norms(self) -> tuple[Array, Array]:
+        return np.zeros(self.x.n_rows), np.zeros(self.y.n_rows)
+
+    def reaching(self, scores: Array, floors: Array) -> Array:
+        places = self.scratch("places", (1, scores.size + 1), np.dtype(np.int64))[0]
+        return places[: scan_kernels.reaching(scores, floors, places)]
+
+    def _gathered_sums(self, rows: Array, columns: Array, features: slice) -> Array:
+        if self._gathers_in_place():
+            sides, norms = (self.x.data, self.y.data), self._known_norms
+        elif self.job.is_sparse or features.start == features.stop:
+            return super()._gathered_sums(rows, columns, features)
+        else:
+            sides = self.x.block(rows, features, FLOAT64), self.y.block(columns, features, FLOAT64)
+            norms, rows, columns = (np.zeros(len(rows)), np.zeros(len(rows))), *[np.arange(len(rows))] * 2
+        sums, terms = np.empty((3, len(rows))), np.empty(length(features))
+        scan_kernels.listed_sums(*map(readable, sides), np.array(rows), np.array(columns), *norms, terms, sums)
+        return sums
+
+    def _gathered_values(self) -> int:
+        return 1 << 22 if self._gathers_in_place() else super()._gathered_values()
+
+    def _gathers_in_place(self) -> bool:
+        return all(_is_plain(side.rows) and side.exponents is None for side in (self.x, self.y))
+
+
+class Codes(NamedTuple):
+    """A library rounded to bytes: a filter that takes a quarter of float32's time to read."""
+
+    values: Array
+    units: Array  # of each row
+    error: float  # no row moved by more than this share of its norm
+
+
+def _codes_of(library: Vectors) -> Codes | None:
+    data, (n_rows, width) = library.data, library.shape
+    if not backend.fits(np, n_rows * (width + 16)):
+        return None
+    values, units, errors = np.empty(data.shape, np.int8), np.empty(n_rows), np.empty(n_rows)
+
+    def encode(rows: slice) -> None:
+        scan_kernels.encode(readable(data[rows]), values[rows], units[rows], errors[rows])
+
+    run_tasks(encode, spans(n_rows, MIN_SCAN_VALUES // width))
+    return Codes(values, units, float(errors.max()))
+
+
+class Scan(KernelProduct):
+    """A few queries against a long library, at the speed of memory."""
+
+    rescoring_cost = 30
+    _codes: Codes | None = None
+    _queries: Codes
+
+    @staticmethod
+    def suits(job: Job) -> bool:
+        return len(job.x) <= MAX_SCANNED_QUERIES < len(job.y) and _is_plain(job.y) and not job.is_sparse
+
+    @property
+    def calls_blas(self) -> bool:  # type: ignore[override]
+        return self.y.exponents is not None
+
+    def shape(self, in_place: bool = False) -> Shape:
+        if self.calls_blas:
+            return super().shape(in_place)
+        n_values, threads = self.y.n_rows * self.y.width, get_num_threads()
+        one_each = max(-(-n_values // threads), MIN_SCAN_VALUES)
+        return self.x.n_rows, min(-(-min(one_each, MAX_SCAN_VALUES) // self.y.width), MAX_SCAN_PAIRS // self.x.n_rows)
+
+    def _library_codes(self) -> Codes | None:
+        library = cast(Vectors, self.job.y)
+        if self.y.data.itemsize == 1:
+            return Codes(self.y.data, np.broadcast_to(1.0, self.y.n_rows), 0.0)
+        # Encoding takes as long as many scans, so it waits until a library is seen to be searched again.
+        if library.is_borrowed or not next(library.prepared("scans", lambda _: count())):
+            return None
+        return library.prepared("codes", _codes_of)
+
+    def rounded(self) -> Product | None:
+        if not (self.margin and self.metric.bounded) or self.calls_blas or not (codes := self._library_codes()):
+            return None
+        rough, units = copy(self), self._rounding_units(self.norms[0]).astype(FLOAT64)
+        queries = self.x.block(slice(None), self.x.features[0], FLOAT64) / units[:, None]
+        rough._codes, rough._queries = codes, Codes(np.rint(queries).astype(np.int16), units, 0.0)
+        rough.margin += self._rounding_margin(self._rounding_error(), codes.error)
+        return rough
+
+    def _dots(self, rows: slice, columns: slice, out: Array | None, features: slice) -> Array:
+        if self.calls_blas:
+            return super()._dots(rows, columns, out, features)
+        dtype = self.precision.dots
+        out = self.scratch("dots", (length(rows), length(columns)), dtype)
+        if self._codes:
+            units = self._queries.units[rows], np.ascontiguousarray(self._codes.units[columns])
+            scan_kernels.scan(
+                self._queries.values[rows], readable(self._codes.values[columns]), np.int32(0), units, out
+            )
+        elif self.x.data.itemsize == self.y.data.itemsize == 1 and not self.x.packed:
+            queries = self.x.block(rows, features, np.dtype(np.int16))
+            scan_kernels.scan(queries, readable(self.y.data[columns]), np.int32(0), None, out)
+        else:
+            queries = readable(self.x.block(rows, features, dtype))
+            scan_kernels.scan(queries, readable(self.y.data[columns]), dtype.type(0), None, out)
+        return out
