@@ -19,7 +19,7 @@ def _normal(n_rows: int, width: int) -> np.ndarray:
 
 
 def _prepared_search(query: np.ndarray, rows: np.ndarray) -> partial:
-    return partial(gpusim.top_k, query, gpusim.Vectors(rows), k=K, metric="cosine")
+    return partial(gpusim.top_k, query, gpusim.Vectors(rows).prepare("cosine"), k=K, metric="cosine")
 
 
 def _same_scores(ours: tuple[np.ndarray, ...], theirs: tuple[np.ndarray, ...]) -> bool:

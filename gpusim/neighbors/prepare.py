@@ -43,6 +43,7 @@ def _searches(library: Container, metric: MetricOption, device: DeviceOption) ->
     sample = rows.without_ids()[: getattr(rows, "segment_rows", SAMPLE_ROWS)]
     options: dict[str, Any] = {"metric": metric, "device": device}
     for number, query in enumerate(_probes(rows, resolved) if len(rows) else ()):
+        sample = sample[:] if isinstance(rows, Vectors) else sample  # unfiltered at first, as a search may need it
         operands = search_operands(query, sample, metric)
         many = operands.x[np.zeros(MANY_QUERIES, int)]
         for queries in (query, many):

@@ -27,13 +27,6 @@ def compiled(monkeypatch):
     return FusedGemm()
 
 
-def prepared(rows, metric):
-    library = Vectors(rows)
-    for _ in range(2):
-        gpusim.top_k(rows[:1], library, k=1, metric=metric)
-    return library
-
-
 def brute_force(X, Y, metric):
     X, Y = X.astype(np.longdouble), Y.astype(np.longdouble)
     xy, xx, yy = X @ Y.T, (X * X).sum(axis=1)[:, None], (Y * Y).sum(axis=1)
@@ -67,7 +60,7 @@ def test_a_few_queries_again_and_again(compiled, stored, asked):
 
 def test_a_library_keeps_its_norms_and_its_filter(compiled, monkeypatch):
     rows = np.random.default_rng(1).standard_normal((3000, 96), np.float32)
-    library = prepared(rows, "cosine")
+    library = Vectors(rows).prepare("cosine")
     measure = Operand._measure
     monkeypatch.setattr(Operand, "_measure", lambda side, dtype: side.n_rows == 1 and measure(side, dtype))
     monkeypatch.setattr("gpusim.engines.rowwise.scan_kernels.encode", None)
@@ -92,7 +85,7 @@ def test_margins_hold_where_every_rounding_goes_one_way(compiled, n_queries, met
     rows = random.integers(-9, 9, (203, 77)) + 0.499 * np.resize(signs, (203, 77))
     rows[:, 0] = 127
     queries = np.concatenate([(20 * signs)[: -(-n_queries // 2)], rows[: n_queries // 2]]).astype(np.float32)
-    job = Job(Vectors(queries), prepared(rows.astype(np.float32), metric), False, resolve(metric))
+    job = Job(Vectors(queries), Vectors(rows.astype(np.float32)).prepare(metric), False, resolve(metric))
     tiles = compiled.tiles(job, np.dtype(np.float32), for_search=True)
     tiles = tiles.rounded() or tiles
     errors = abs(tiles.scores(slice(0, n_queries), slice(0, 203)) - brute_force(queries, job.y.data, metric))
