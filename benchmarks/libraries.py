@@ -3,6 +3,7 @@
 The two files of 5M rows stay in the cache folder, in 2 GB. The 50M rows take 14 GB while their group runs.
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from gpusim import Fingerprints
 
 from .datasets import CACHE, packed
 from .harness import Options, Row, peak_megabytes, race, run_python
-from .search import grown
+from .search import against_faiss, grown
 
 N_ROWS, N_QUERIES, CAP_BYTES = 5_000_000, 2000, 2 * 10**9
 
@@ -112,6 +113,7 @@ def _evict(path: Path) -> None:
 
 
 def first_answer(options: Options) -> Iterator[Row]:
+    compileall.compile_dir(Path(gpusim.__file__).parent, quiet=1)  # as pip does, and has done for NumPy
     path, peers = _our_file(options), _fpsim2_file(options)
     code, job = _query_code(options, path), "a new process, empty kernel cache: open 5M Morgan, top 10 of one query"
 
@@ -187,6 +189,11 @@ def fifty_million(options: Options) -> Iterator[Row]:
         yield Row(f"{job}: peak memory", peak / 1e6, "the cap", CAP_BYTES / 1e6, unit="MB")
 
 
+def small_library(options: Options) -> Iterator[Row]:
+    queries, library = np.split(packed(options.smiles, "morgan", 5200), [200])
+    yield against_faiss("top 10, one query in 5,000 Morgan, prepared", queries, library, True)
+
+
 def building_counts(options: Options) -> Iterator[Row]:
     from rdkit import Chem
     from rdkit.Chem import rdFingerprintGenerator as generators
@@ -213,4 +220,4 @@ def building_counts(options: Options) -> Iterator[Row]:
         )
 
 
-GROUPS = [first_answer, first_command, mapped_searches, fifty_million, building_counts]
+GROUPS = [first_answer, first_command, mapped_searches, fifty_million, small_library, building_counts]

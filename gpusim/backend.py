@@ -54,7 +54,7 @@ _forgone_seconds = 0.0  # what a GPU that had already started would have saved s
 
 def on_device(array: Any) -> bool:
     """Whether this is a CuPy array."""
-    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return type(array) is not np.ndarray and isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def namespace(array: Any) -> Namespace:

@@ -1,7 +1,6 @@
 """What `Fingerprints`, `CountFingerprints` and `Vectors` share: rows that never change, with their ids and type."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
@@ -19,8 +18,11 @@ Arrays = tuple[Array, ...]
 Ids = Sequence[Any] | None
 
 
-class Container(ABC):
-    """Rows of one width, on the host or on a GPU. A subclass says only how its arrays hold them."""
+class Container:
+    """Rows of one width, on the host or on a GPU. A subclass says only how its arrays hold them.
+
+    It is no `ABC`, whose slower `isinstance` would show in a small search.
+    """
 
     unit: ClassVar[str] = "features"  # what the width counts
     ndim = 2
@@ -33,14 +35,14 @@ class Container(ABC):
     reopen: Callable[[], "Container"] | None = None
     _prepared: dict[Hashable, Any]
 
-    @abstractmethod
     def _hold(self, *arrays: Array) -> int:
         """Keep these arrays, whose values are valid, and give the number of rows in them."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def arrays(self) -> Arrays:
         """The arrays that hold the rows, as `assemble` takes them."""
+        raise NotImplementedError
 
     def _take(self, rows: slice | Array) -> Arrays:
         """The arrays of some rows: a slice, or row numbers that are in range and live where the rows do."""
@@ -184,9 +186,10 @@ def own_ids(ids: Iterable[Any] | None) -> Ids:
 
 def frozen(array: Array) -> Array:
     """The array in C order, and read-only if it is NumPy's: CuPy has no such flag."""
-    array = namespace(array).ascontiguousarray(array)
-    if not backend.on_device(array):
-        array.flags.writeable = False
+    if backend.on_device(array):
+        return namespace(array).ascontiguousarray(array)
+    array = np.ascontiguousarray(array)
+    array.setflags(write=False)
     return array
 
 

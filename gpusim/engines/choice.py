@@ -1,7 +1,7 @@
 """The one place that chooses where a job runs, and on which engine."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -39,13 +39,22 @@ def place(device: DeviceOption, operands: Operands, result_bytes: int = 0, n_pai
     x, y = operands.x, operands.y
     if (engine := pricing.engine_name()) in ("cpu", "cuda") and backend.device_name(device) == "auto":
         device = engine
+    n_pairs = x.shape[0] * y.shape[0] if n_pairs is None else n_pairs
+    if n_pairs * x.shape[1] * GEMM_PER_PRODUCT <= backend.GPU_CALL_SECONDS:  # too small to be worth an estimate
+        return backend.place(device, x.anchor, y.anchor)
     job = Job(x, y, operands.is_self, operands.metric)
-    n_pairs = len(x) * len(y) if n_pairs is None else n_pairs
     seconds = 0 if job.is_sparse else n_pairs * x.shape[1] * (PLANES_PER_PRODUCT if job.on_bits else GEMM_PER_PRODUCT)
     if seconds > backend.GPU_CALL_SECONDS:
         seconds /= get_num_threads()
     copied = x.nbytes + y.nbytes * (READ_ROWS_COST if job.reads_planes else 1) + result_bytes
     return backend.place(device, x.anchor, y.anchor, cpu_seconds=seconds, copied_bytes=copied)
+
+
+@cache
+def _compiled_engine(takes_bits: bool) -> Engine:
+    from .cpu import Cpu, FusedGemm
+
+    return Cpu() if takes_bits else FusedGemm()
 
 
 def run(job: Job, reduction: str, task: Callable[[Engine], Result], n_pairs: float | None = None) -> Result:
@@ -64,9 +73,7 @@ def run(job: Job, reduction: str, task: Callable[[Engine], Result], n_pairs: flo
 
     def compiled() -> Result:
         jit.require_numba()
-        from .cpu import Cpu, FusedGemm
-
-        return use(Cpu(), not searches_file) if takes_bits else use(FusedGemm())
+        return use(_compiled_engine(takes_bits), not (takes_bits and searches_file))
 
     n_pairs = len(job.x) * len(job.y) if n_pairs is None else n_pairs
     seconds, price, plain = n_pairs * FORMULA_PER_PAIR, pricing.SMALL_COMPILE, partial(use, GEMM)

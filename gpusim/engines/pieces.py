@@ -28,6 +28,8 @@ class InPieces(Engine):
 
     @classmethod
     def if_needed(cls, engine: Engine, job: Job, reads_rows_of_y: bool) -> Engine:
+        if not (isinstance(job.x, MappedFingerprints) or isinstance(job.y, MappedFingerprints)):
+            return engine
         splits = _is_too_large(job.x), reads_rows_of_y and _is_too_large(job.y)
         return cls(engine, *splits) if any(splits) and not job.is_self else engine
 

@@ -204,10 +204,12 @@ def fingerprint_molecules(
 
 def _are_molecules(value: Any) -> bool:
     """Whether a value starts with a string or a `Mol`. Numbers, the usual case, are not looked at."""
+    if value is None or isinstance(value, Container):
+        return False
     if kind := getattr(getattr(value, "dtype", None), "kind", None):  # NumPy and pandas
         is_column = kind in "OUT" and value.ndim == 1
         value = next((element for element in value if not _is_missing(element)), None) if is_column else value
-    elif not isinstance(value, list | tuple | Container) and (column := frames.series(value)) is not None:
+    elif not isinstance(value, list | tuple) and (column := frames.series(value)) is not None:
         value = None if column.dtype.is_numeric() else column.drop_nulls().head(1).to_list()
     if isinstance(value, list | tuple):
         value = next((element for element in value if not _is_missing(element)), None)

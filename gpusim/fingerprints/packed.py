@@ -13,6 +13,7 @@ from ..container import Arrays, Container, frozen, own_ids
 from ..runtime.threads import run_tasks
 from . import bits
 
+SMALL_BYTES = 1 << 20  # threads copy more
 _REVERSED_BYTES = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
 
 
@@ -95,6 +96,8 @@ class Fingerprints(Container):
         n_bits = capacity if n_bits is None else operator.index(n_bits)
         if not 0 <= n_bits <= capacity:
             raise ValueError(f"n_bits is {n_bits}, but a row of words holds {capacity} bits")
+        if type(array) is np.ndarray and array.nbytes <= SMALL_BYTES and _are_words(array, n_bits, bitorder):
+            return cls.assemble((array.copy().view(np.uint64),), n_bits, own_ids(ids), fp_type)
         with backend.place("auto", array).active():
             return cls(_repack(array, n_bits, bitorder), n_bits, ids, fp_type)
 
@@ -152,6 +155,12 @@ class Fingerprints(Container):
 def _count(fingerprints: Fingerprints) -> Array:
     with backend.place("auto", fingerprints.words).active():
         return bits.count(fingerprints.words)
+
+
+def _are_words(array: np.ndarray, n_bits: int, bitorder: str) -> bool:
+    """Whether the array's bytes are those of packed words, with no spare bits to check."""
+    is_whole = 0 < n_bits == 8 * array.itemsize * array.shape[1] and not n_bits % bits.WORD_BITS
+    return is_whole and bitorder == "little" and array.dtype.isnative
 
 
 def _repack(array: Array, n_bits: int, bitorder: str) -> Array:

@@ -153,16 +153,15 @@ def as_operands(
 ) -> Operands:
     """Coerce and check `X` and `Y`; a `Y` of None compares `X` with itself. Dense 0/1 input is packed."""
     X, Y = fingerprinted(X, Y, names)
-    given: list[Any] = [coerced(X, names[0])] + ([] if Y is None else [coerced(Y, names[1])])
-    sides = [
-        _as_rows(numbers, name, Y is not None, max_packed_bytes) for numbers, name in zip(given, names, strict=False)
-    ]
-    x, y = sides[0], sides[-1]
+    given_x = coerced(X, names[0])
+    given_y = given_x if Y is None else coerced(Y, names[1])
+    x = _as_rows(given_x, names[0], Y is not None, max_packed_bytes)
+    y = x if Y is None else _as_rows(given_y, names[1], True, max_packed_bytes)
     _check_comparable(x, y, names)
-    for rows in sides if metric.bits_only else ():
+    for rows in (x, y) if metric.bits_only else ():
         _require_bits(rows, f"for {metric.name}")
     if metric.masked:
         _require_bits(x, f"as the mask of {metric.name}")
     if _are_bits(x) and _are_bits(y):
         metric = metric.on_bits()
-    return Operands(x, y, Y is None, metric, score_dtype(*given))
+    return Operands(x, y, Y is None, metric, score_dtype(given_x, given_y))

@@ -143,11 +143,15 @@ class Kernel:
                     ) from error
             return self._by_signature[signature]
 
-    def __call__(self, *arguments: Any) -> Any:
+    def compiled_for(self, *arguments: Any) -> Callable[..., Any]:
+        """The machine code for arguments of exactly these types. Calling it checks nothing."""
         kind = _kinds(arguments)
         if (compiled := self._by_kind.get(kind)) is None:
             compiled = self._by_kind[kind] = self._compiled(arguments)
-        return compiled(*arguments)
+        return compiled
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.compiled_for(*arguments)(*arguments)
 
     def or_python(self, *arguments: Any) -> Any:
         """Run the function compiled, or as it stands if it does not compile."""

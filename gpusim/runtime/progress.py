@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 ProgressOption = bool | Callable[[float], object] | None
 # Engines call this, from any thread, with the share of the whole job that they just finished.
@@ -28,16 +28,20 @@ class _Tally:
             self._report(self._done)
 
 
-@contextmanager
-def reporting(progress: ProgressOption, label: str) -> Iterator[Advance]:
+def reporting(progress: ProgressOption, label: str) -> AbstractContextManager[Advance]:
     """Turn the user's option into an `Advance`. A callback gets the fraction done, ending with 1.0."""
+    return nullcontext(silent) if progress in (False, None) else _reporting(progress, label)
+
+
+@contextmanager
+def _reporting(progress: ProgressOption, label: str) -> Iterator[Advance]:
     if callable(progress):
         tally = _Tally(progress)
         yield tally
         tally(1.0)
-    elif progress not in (True, False, None):
+    elif progress not in (True,):
         raise TypeError(f"progress must be True, False or a function of the fraction done, not {progress!r}")
-    elif progress:
+    else:
         from tqdm import tqdm
 
         layout = "{l_bar}{bar}| {elapsed}<{remaining}"
@@ -46,5 +50,3 @@ def reporting(progress: ProgressOption, label: str) -> Iterator[Advance]:
             reporting(lambda done: bar.update(int(1000 * done) - bar.n), label) as advance,
         ):
             yield advance
-    else:
-        yield silent

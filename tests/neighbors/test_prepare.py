@@ -1,5 +1,7 @@
 """After `prepare`, a search compiles nothing, lays nothing out, and does not wait for its kernels to repay."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -74,3 +76,17 @@ def test_any_rows_and_any_formula():
         Vectors(REALS).prepare("modified_tanimoto")
     with pytest.raises(ValueError, match="unknown metric"):
         Vectors(REALS).prepare("euclid")
+
+
+def test_single_queries_do_not_disturb_each_other(monkeypatch):
+    """A library reuses the last one's buffers, whatever the next one's k, metric, density and thread."""
+    monkeypatch.setenv("GPUSIM_ENGINE", "cpu")
+    library, random = Fingerprints.from_dense(BITS[:1500]), np.random.default_rng(1)
+    metrics = ["tanimoto", gpusim.Tversky(0.75, 0.25), gpusim.Tversky(0.25, 1)]
+    expected = {metric: bit_matrix(BITS[-60:], BITS[:1500], metric) for metric in metrics}
+    asked = [(row, random.choice([3, 3, 3, 40]), metrics[row // 20]) for row in range(60)] * 4
+    with ThreadPoolExecutor(3) as pool:
+        answers = list(pool.map(lambda ask: gpusim.top_k(BITS[ask[0] - 60], library, k=ask[1], metric=ask[2]), asked))
+    for (row, k, metric), (indices, scores) in zip(asked, answers, strict=True):
+        same(indices, ranking(expected[metric][row : row + 1])[:, :k])
+        same(scores, expected[metric][row][indices])

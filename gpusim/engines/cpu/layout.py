@@ -58,6 +58,11 @@ def lists_clear_bits(count: Any, n_words: int) -> Any:
     return 2 * count > WORD_BITS * n_words
 
 
+@helper
+def list_length(count: int, n_words: int) -> int:
+    return WORD_BITS * n_words - count if lists_clear_bits(count, n_words) else count
+
+
 @Kernel
 def _count_bits(words: Any, counts: Any) -> None:
     for row in range(len(counts)):
@@ -135,7 +140,7 @@ def bit_order(frequency: np.ndarray) -> BitOrder:
 
 
 @Kernel
-def _list_planes(words: Any, rows: Any, queries: Queries, order: Any, group: int, ranked: Any) -> None:
+def list_planes(words: Any, rows: Any, queries: Queries, order: Any, group: int, ranked: Any) -> None:
     n_words, end = words.shape[1], 0
     for query in range(len(rows)):
         queries.starts[query] = end
@@ -174,7 +179,7 @@ def _list_planes(words: Any, rows: Any, queries: Queries, order: Any, group: int
 def _list_lengths(counts: Any, n_words: int) -> tuple[int, float]:
     longest = total = 0
     for count in counts:
-        length = WORD_BITS * n_words - count if lists_clear_bits(count, n_words) else count
+        length = list_length(count, n_words)
         longest, total = max(longest, length), total + length
     return longest, total / len(counts)
 
@@ -191,6 +196,21 @@ def counter_depth(longest: int) -> int:
     return next(depth for depth in (8, 12, 16) if longest + group_size(depth) < 1 << depth)
 
 
+def empty_queries(
+    fingerprints: Fingerprints,
+    counts: np.ndarray,
+    longest: int,
+    depth: int,
+    position: int = NOT_IN_LIBRARY,
+    triangle: bool = False,
+) -> Queries:
+    """Room for the lists of rows with these counts."""
+    offsets = np.empty(len(counts) * (longest + group_size(depth)) + LISTED_AT_ONCE, np.uint32)
+    return Queries(
+        counts, np.empty(len(counts) + 1, np.int64), offsets, position, triangle, fingerprints.words.shape[1]
+    )
+
+
 def queries_of(
     fingerprints: Fingerprints,
     rows: np.ndarray,
@@ -200,9 +220,7 @@ def queries_of(
     triangle: bool = False,
 ) -> Queries:
     """The given rows as lists of planes, none of which has more than `longest` before padding."""
-    group = group_size(counter_depth(longest))
-    starts = np.empty(len(rows) + 1, np.int64)
-    offsets = np.empty(len(rows) * (longest + group) + LISTED_AT_ONCE, np.uint32)
-    queries = Queries(counts_of(fingerprints)[rows], starts, offsets, position, triangle, fingerprints.words.shape[1])
-    _list_planes(fingerprints.words, rows, queries, order, group, np.empty(fingerprints.words.shape[1], np.uint64))
+    depth = counter_depth(longest)
+    queries = empty_queries(fingerprints, counts_of(fingerprints)[rows], longest, depth, position, triangle)
+    list_planes(fingerprints.words, rows, queries, order, group_size(depth), np.empty(queries.n_words, np.uint64))
     return queries

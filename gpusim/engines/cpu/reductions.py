@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from ...runtime.heaps import is_worse, sift_down
-from ...runtime.jit import HELPER_OPTIONS, helper
+from ...runtime.heaps import is_worse, rank, sift_down
+from ...runtime.jit import HELPER_OPTIONS, Kernel, helper
 from .formula import KernelFormula, ceiling, score
 from .layout import NO_ROW, Planes, Queries
 from .simd import LANES, LINE_BYTES, lowest_bit, prefetch, reaching, without_lowest_bit
@@ -38,6 +38,10 @@ class Heaps(NamedTuple):
     needs: np.ndarray
     rows: np.ndarray  # (queries, k): heaps with the worst hit first
     scores: np.ndarray
+
+    @classmethod
+    def empty(cls, n: int, k: int) -> "Heaps":
+        return cls(np.empty(n), np.empty(n, np.int64), np.empty((n, k), np.int64), np.empty((n, k)))
 
 
 class Nearest(NamedTuple):
@@ -154,6 +158,36 @@ def _keep_if_better(sink: Heaps, query: int, row: int, value: float) -> None:
     if is_worse(scores[0], rows[0], value, row):
         sift_down(rows, scores, 0, len(rows), row, value)
         sink.floors[query] = scores[0]
+
+
+@Kernel
+def begin_top_k(best: Heaps, floors: Any, rows: Any, counts: Any, typical_count: int, blocks: Any) -> None:
+    """Empty the heaps, and order the blocks outwards from the rows with as many bits as the queries.
+
+    Those tend to score best, and an early high floor prunes most.
+    """
+    for query in range(len(rows)):
+        floor = -np.inf if floors is None else floors[rows[query]]
+        best.floors[query], best.needs[query] = floor, 0
+        for at in range(best.rows.shape[1]):
+            best.rows[query, at], best.scores[query, at] = -1, floor
+    above = 0
+    while above < len(blocks) - 1 and counts[(above + 1) * LANES] < typical_count:
+        above += 1
+    below = above - 1
+    for step in range(len(blocks)):
+        if above < len(blocks) and (step % 2 == 0 or below < 0):
+            blocks[step], above = above, above + 1
+        else:
+            blocks[step], below = below, below - 1
+
+
+@Kernel
+def finish_top_k(best: Heaps, rows: Any, indices: Any, scores: Any) -> None:
+    for query in range(len(rows)):
+        rank(best.rows[query], best.scores[query])
+        for at in range(indices.shape[1]):
+            indices[rows[query], at], scores[rows[query], at] = best.rows[query, at], best.scores[query, at]
 
 
 def _step(implementations: dict[type, Any], otherwise: Any = None) -> Any:

@@ -62,7 +62,7 @@ def _count_common(
 
 
 @Kernel
-def _scan(
+def scan(
     formula: KernelFormula,
     depth: Constant,
     library: Planes,
@@ -110,4 +110,4 @@ def scan_blocks(
     formula: KernelFormula, library: Planes, blocks: np.ndarray, queries: Queries, longest: int, height: int, sink: Sink
 ) -> int:
     depth = constant(counter_depth(longest))
-    return _scan(formula, depth, library, blocks, queries, height, sink, np.empty(LANES, np.uint16))
+    return scan(formula, depth, library, blocks, queries, height, sink, np.empty(LANES, np.uint16))

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...fingerprints import Fingerprints
 from ...fingerprints.planes import MappedFingerprints
-from ...runtime.heaps import rank
-from ...runtime.jit import Kernel
 from ...runtime.threads import run_tasks, spans
 from ..base import Job
 from ..hits import Emit, Hits, merge_top_k
@@ -17,9 +15,10 @@ from . import layout
 from .formula import formula_for
 from .layout import NOT_IN_LIBRARY, Planes, Queries
 from .mapped import Window, sampled_bit_order
-from .reductions import Heaps, Nearest, OverThreshold, Sink
+from .reductions import Heaps, Nearest, OverThreshold, Sink, begin_top_k, finish_top_k
 from .scan import MAX_TASK_OFFSETS, block_work, scan_blocks, share_out, threads_worth
 from .simd import LANES
+from .single import top_k_of_one
 
 MAX_TASK_QUERIES, MAX_TASK_HITS = 1024, 1 << 18
 MAX_MERGED_HITS = 1 << 11  # threads that share the library each keep k hits for every query
@@ -102,6 +101,8 @@ def _plan(job: Job) -> _Search:
 
 
 def top_k(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
+    if found := top_k_of_one(job := job.on_host(), k):
+        return found
     plan = _plan(job)
     tasks = plan.tasks(MAX_TASK_HITS // k, k)
     shape = (tasks[0].n_lanes, len(job.x), k)
@@ -110,44 +111,14 @@ def top_k(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
     def work(task: Task) -> Iterator[float]:
         queries, rows = plan.queries(task), plan.rows[task.queries]
         n = len(rows)
-        best = Heaps(np.empty(n), np.empty(n, np.int64), np.empty((n, k), np.int64), np.empty((n, k)))
+        best = Heaps.empty(n, k)
         blocks = np.empty(plan.n_blocks, np.int64)
-        _begin_top_k(best, job.floors, rows, plan.library.counts, queries.counts[n // 2], blocks)
+        begin_top_k(best, job.floors, rows, plan.library.counts, queries.counts[n // 2], blocks)
         yield from plan.search(task, queries, blocks, best)
-        _finish_top_k(best, rows, indices[task.lane], scores[task.lane])
+        finish_top_k(best, rows, indices[task.lane], scores[task.lane])
 
     run_tasks(work, tasks, job.advance)
     return (indices[0], scores[0]) if shape[0] == 1 else merge_top_k(list(zip(indices, scores, strict=True)), k)
-
-
-@Kernel
-def _begin_top_k(best: Heaps, floors: Any, rows: Any, counts: Any, typical_count: int, blocks: Any) -> None:
-    """Empty the heaps, and order the blocks outwards from the rows with as many bits as the queries.
-
-    Those tend to score best, and an early high floor prunes most.
-    """
-    for query in range(len(rows)):
-        floor = -np.inf if floors is None else floors[rows[query]]
-        best.floors[query], best.needs[query] = floor, 0
-        for at in range(best.rows.shape[1]):
-            best.rows[query, at], best.scores[query, at] = -1, floor
-    above = 0
-    while above < len(blocks) - 1 and counts[(above + 1) * LANES] < typical_count:
-        above += 1
-    below = above - 1
-    for step in range(len(blocks)):
-        if above < len(blocks) and (step % 2 == 0 or below < 0):
-            blocks[step], above = above, above + 1
-        else:
-            blocks[step], below = below, below - 1
-
-
-@Kernel
-def _finish_top_k(best: Heaps, rows: Any, indices: Any, scores: Any) -> None:
-    for query in range(len(rows)):
-        rank(best.rows[query], best.scores[query])
-        for at in range(indices.shape[1]):
-            indices[rows[query], at], scores[rows[query], at] = best.rows[query, at], best.scores[query, at]
 
 
 def threshold(job: Job, threshold: float, emit: Emit) -> None:
