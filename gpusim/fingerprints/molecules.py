@@ -20,12 +20,10 @@ from ..runtime.progress import Advance, ProgressOption, reporting, silent
 from ..runtime.threads import run_tasks, spans
 from .counted import CountFingerprints
 from .packed import Fingerprints
-from .parsing import SmilesParser, quiet, size_fault
+from .parsing import SmilesParser, TextParser, quiet, size_fault
 
 if TYPE_CHECKING:
     from rdkit.Chem import Mol
-
-    Parser = Callable[[Recipe], Callable[[str], Mol | str]]
 
 MoleculeRows = Fingerprints | CountFingerprints
 
@@ -78,12 +76,14 @@ def _batch(recipe: Recipe, outcomes: list[Mol | str]) -> Batch:
     return Batch(rows_of(recipe, [outcome for outcome in outcomes if not isinstance(outcome, str)]), faults)
 
 
-def _text_batch(recipe: Recipe, parser: Parser, texts: Sequence[str]) -> Batch:
+def _text_batch(recipe: Recipe, parser: type[TextParser], texts: Sequence[str]) -> Batch:
     with quiet():
         return _batch(recipe, list(map(parser(recipe), texts)))
 
 
-def fingerprint_texts(recipe: Recipe, parser: Parser, batches: Iterable[Sequence[str]]) -> Generator[Batch, None, None]:
+def fingerprint_texts(
+    recipe: Recipe, parser: type[TextParser], batches: Iterable[Sequence[str]]
+) -> Generator[Batch, None, None]:
     """A `Batch` for each batch of SMILES or molfiles. This takes processes, as RDKit parses with the GIL held."""
     return map_in_processes(partial(_text_batch, recipe, parser), batches)
 

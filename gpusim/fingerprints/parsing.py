@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from ..fp_types import Recipe
 from ..runtime.extras import import_extra
@@ -20,8 +21,8 @@ _ATOM = re.compile(r"\[[^\[\]]*\]|[BCNOPSFIbcnops*]")
 _SMILES = re.compile(
     r"(?:\[[^\[\]\s]+\]|Cl|Br|[BCNOPSFIbcnops*])(?:\[[^\[\]\s]+\]|[-BCNOPSFIbcnopslr*\d()=#$:/\\.%~<>])*+"
 )
-# Where RDKit's perception of stereochemistry can change an atom: extensions, and centres other than carbon.
-_STEREO_MATTERS = re.compile(r"\||(?<!\[C)(?<!\[C@)@")
+# Hydrogen atoms, and where perceiving stereochemistry can change an atom: extensions, and centres besides carbon.
+_MAY_NEED_ALL = re.compile(r"\[H|\||@(?<!\[C@)(?<!\[C@@)")
 
 
 def _chem() -> ModuleType:
@@ -47,11 +48,6 @@ def size_fault(n_atoms: int, recipe: Recipe) -> str | None:
     return None
 
 
-def _chemistry_fault(unchecked: Mol | None, otherwise: str) -> str:
-    problems = () if unchecked is None else _chem().DetectChemistryProblems(unchecked)
-    return " ".join(problems[0].Message().split())[:120] if problems else otherwise
-
-
 def looks_like_smiles(text: str) -> bool:
     """Whether the text is made as a SMILES is, which is quick to tell. It may still be no molecule."""
     smiles, has_extension, extension = text.partition(" |")
@@ -66,47 +62,64 @@ def is_smiles(text: str) -> bool:
         return len(text) > MAX_ATOMS["morgan"] or _chem().MolFromSmiles(text, _settings(False)) is not None
 
 
-class SmilesParser:
-    """Gives the molecule of a SMILES, as far as `recipe` looks at it, or the cause why there is none."""
+class TextParser(ABC):
+    """Gives the molecule of a text, as far as `recipe` looks at it, or the cause why there is none."""
+
+    noun: ClassVar[str]  # for the texts of a file
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._chem, self._limit = recipe, _chem(), MAX_ATOMS[recipe.kind]
         self._needs_stereo = bool(recipe.settings.get("includeChirality"))
 
-    def __call__(self, smiles: str) -> Mol | str:
-        if not smiles:  # RDKit takes the empty string for a molecule
-            return "the SMILES is missing"
-        if len(smiles) > self._limit and (fault := size_fault(len(_ATOM.findall(smiles.split(" |")[0])), self._recipe)):
-            return fault
-        chem, molecule = self._chem, None
-        if smiles.isascii() and smiles.isprintable():  # RDKit drops other characters from either end
-            molecule = chem.MolFromSmiles(smiles, _settings(False))
-        if molecule is not None and molecule.GetNumAtoms():
-            # A third of RDKit's time goes on stereochemistry, and on looking for hydrogen atoms to remove.
-            is_plain = not (self._needs_stereo or _STEREO_MATTERS.search(smiles))
-            is_plain = is_plain and molecule.GetNumAtoms() == molecule.GetNumHeavyAtoms()
-            if is_plain and not chem.SanitizeMol(molecule, catchErrors=True):
+    @abstractmethod
+    def __call__(self, text: str) -> Mol | str: ...
+
+    @abstractmethod
+    def _read(self, text: str, is_checked: bool) -> Mol | None:
+        """RDKit's usual molecule, or else just the atoms and bonds as written."""
+
+    def _molecule(self, text: str, may_be_plain: bool) -> Mol | None:
+        """A quarter of RDKit's time goes on stereochemistry and on hydrogen atoms, which most jobs do not need."""
+        if may_be_plain and not self._needs_stereo and (molecule := self._read(text, False)) is not None:
+            is_plain = molecule.GetNumAtoms() == molecule.GetNumHeavyAtoms()
+            if is_plain and not self._chem.SanitizeMol(molecule, catchErrors=True):
                 return molecule
-            if (checked := chem.MolFromSmiles(smiles, _settings(True))) is not None:
-                return checked
-            molecule = chem.MolFromSmiles(smiles, _settings(False))
-        return f"RDKit cannot parse {smiles[:80]!r}: {_chemistry_fault(molecule, 'this is not SMILES syntax')}"
+        return self._read(text, True)
+
+    def _chemistry_fault(self, text: str) -> str | None:
+        unchecked = self._read(text, False)
+        problems = () if unchecked is None else self._chem.DetectChemistryProblems(unchecked)
+        return " ".join(problems[0].Message().split())[:120] if problems else None
 
 
-class MolfileParser:
-    """Gives the molecule of a molfile's text, or the cause why there is none."""
+class SmilesParser(TextParser):
+    noun = "SMILES"
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self._chem = recipe, _chem()
+    def _read(self, text: str, is_checked: bool) -> Mol | None:
+        is_clean = text.isascii() and text.isprintable()  # RDKit drops other characters from either end
+        return self._chem.MolFromSmiles(text, _settings(is_checked)) if is_clean else None
 
     def __call__(self, text: str) -> Mol | str:
-        chem = self._chem
-        # Each atom has a line.
-        is_large = text.count("\n") > MAX_ATOMS[self._recipe.kind]
-        unchecked = chem.MolFromMolBlock(text, sanitize=False) if is_large else None
+        if not text:
+            return "the SMILES is missing"
+        if len(text) > self._limit and (fault := size_fault(len(_ATOM.findall(text.split(" |")[0])), self._recipe)):
+            return fault
+        molecule = self._molecule(text, not _MAY_NEED_ALL.search(text))
+        if molecule is not None and molecule.GetNumAtoms():
+            return molecule
+        return f"RDKit cannot parse {text[:80]!r}: {self._chemistry_fault(text) or 'this is not SMILES syntax'}"
+
+
+class MolfileParser(TextParser):
+    noun = "records"
+
+    def _read(self, text: str, is_checked: bool) -> Mol | None:
+        return self._chem.MolFromMolBlock(text, is_checked, is_checked)
+
+    def __call__(self, text: str) -> Mol | str:
+        unchecked = self._read(text, False) if text.count("\n") > self._limit else None  # each atom has a line
         if unchecked is not None and (fault := size_fault(unchecked.GetNumHeavyAtoms(), self._recipe)):
             return fault
-        if (molecule := chem.MolFromMolBlock(text)) is not None:
+        if (molecule := self._molecule(text, " H " not in text)) is not None:
             return molecule if molecule.GetNumAtoms() else "the record has no atoms"
-        cause = _chemistry_fault(chem.MolFromMolBlock(text, sanitize=False), "this is not a molfile")
-        return f"RDKit cannot parse the record: {cause}"
+        return f"RDKit cannot parse the record: {self._chemistry_fault(text) or 'this is not a molfile'}"

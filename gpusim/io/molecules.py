@@ -1,15 +1,12 @@
 """Files of molecules as fingerprints, whole or a piece at a time."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 from ..fingerprints.molecules import BATCH_SIZES, MoleculeRows, fingerprint_texts, joined
-from ..fingerprints.parsing import MolfileParser, SmilesParser
+from ..fingerprints.parsing import MolfileParser, SmilesParser, TextParser
 from ..fp_types import Recipe
 from ..runtime.limits import require_memory
 from ..runtime.progress import ProgressOption, reporting
@@ -20,9 +17,6 @@ from .sdf import sdf_blocks
 from .smiles import smiles_blocks
 from .source import FileFormatError, PathLike, Source
 from .tables import Records, Stated
-
-if TYPE_CHECKING:
-    from ..fingerprints.molecules import Parser
 
 OnInvalid = Callable[[FileFormatError], object] | None
 
@@ -64,7 +58,7 @@ class _Piece:
 def molecule_pieces(
     source: Source,
     blocks: Iterator[Records],
-    parser: Parser,
+    parser: type[TextParser],
     recipe: Recipe,
     on_invalid: OnInvalid,
     progress: ProgressOption,
@@ -94,8 +88,7 @@ def molecule_pieces(
             position, n_read = position + len(lines), n_read + len(rows)
             advance(share)
     if position and not n_read:
-        kind = "SMILES" if parser is SmilesParser else "records"
-        raise FileFormatError(source, None, f"none of its {kind} can be parsed; is it a file of molecules?")
+        raise FileFormatError(source, None, f"none of its {parser.noun} can be parsed; is it a file of molecules?")
     yield piece.take()
 
 

@@ -47,11 +47,11 @@ def _parts(source: Source, line: int, record: str) -> tuple[str, str, str]:
     molfile, end, data = record[1:].partition(_MOLFILE_END)
     if _MOLFILE_END in data and _COUNTS.search(data):
         raise FileFormatError(source, line, "the record holds two molecules; put a line of $$$$ after each")
-    counts = _COUNTS.search(molfile)
-    top = molfile[: counts.start()].split("\n")[:-1] if counts else molfile.split("\n", TITLE_LINES)[:TITLE_LINES]
-    body = molfile[counts.start() :] if counts else molfile.split("\n", TITLE_LINES)[-1]
-    while len(top) > TITLE_LINES and not top[0].strip():
-        del top[0]
+    *top, body = molfile.split("\n", TITLE_LINES)
+    if not _COUNTS.match(body) and (counts := _COUNTS.search(molfile)):
+        top, body = molfile[: counts.start()].split("\n")[:-1], molfile[counts.start() :]
+        while len(top) > TITLE_LINES and not top[0].strip():
+            del top[0]
     top = [""] * (TITLE_LINES - len(top)) + top
     # RDKit reads the second line, for whether the coordinates are 3-D.
     text = f"\n{top[1]}\n\n{body}{end}\n"

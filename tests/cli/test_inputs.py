@@ -93,6 +93,10 @@ def test_queries_follow_the_librarys_type(fp_type, n_bits, make):
     assert "leave out the options that differ" in run("matrix m.smi x.fps --fingerprint path", 1).stderr
 
 
+def test_a_default_fingerprint_for_a_library_of_no_type_is_told(formats):
+    assert "m.npy: it states no fingerprint type" in run("search m.npy --query CCO -k 1").stderr
+
+
 def test_queries_on_the_command_line():
     ibuprofen = "CC(C)Cc1ccc(cc1)C(C)C(=O)O"
     rows = table(f"search m.smi --query {ibuprofen} --query CCO -k 1 --fingerprint torsion")
@@ -111,6 +115,7 @@ def test_several_files_of_any_formats_are_one_library(formats, monkeypatch, quer
     np.save("a.npy", rows[:25].to_dense())
     gpusim.Fingerprints.from_dense(rows[25:50].to_dense()).save("b.gpusim")
     np.save("c.npy", rows[50:].to_dense())
+    queries += " --fingerprint morgan" * bool(queries)
     expected = table(f"search m.npy --threshold 0.4 {queries}")
     assert table(f"search a.npy b.gpusim c.npy --threshold 0.4 {queries}") == expected
 
