@@ -165,7 +165,7 @@ class InputFiles:
         path, fp_type = next(((path, fp_type) for path, fp_type in types if fp_type), ("", None))
         if fp_type is None:
             if not options and (untyped := [path for path, name in self.formats.items() if name not in MOLECULES]):
-                tell(self._sources[untyped[0]], "it states no fingerprint type, so molecules get the default Morgan one")
+                tell(self._sources[untyped[0]], "it states no fingerprint type, so molecules get the default one")
             return Recipe.of(**options)
         recipe = recipe_for(fp_type, ("the molecules", str(self._sources[path])))
         if options.pop("fingerprint", recipe.kind) != recipe.kind or recipe.with_options(**options) != recipe:

@@ -18,7 +18,7 @@ ID_NAMES = (
     rf"({_THING} ?)?(name|title)s?|{_THING}s?",
     rf"{_OTHER_THING}.* name|cas( ?(no|number|rn))?|inchi ?key|chembl|zinc",
 )
-OTHER_ID_NAME = r".* (id|name)"
+ANY_ID_NAMES = (*ID_NAMES, r".* (id|name)")
 
 
 def plain_name(cell: str) -> str:

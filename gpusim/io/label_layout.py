@@ -31,6 +31,7 @@ LABEL_NAMES = (
 INDEX_NAME = r"|unnamed 0|index"  # of the row names that pandas and R write
 MOSTLY = 0.8
 MAX_KEYS = 3  # of words and of numbers: a table may have thousands of measurements
+_QUOTED_WORD = re.compile(r'(?<!\S)"[^"]*"(?!\S)')
 _DIGIT = re.compile(r"\d")
 
 
@@ -129,7 +130,7 @@ class _LabelReading:
             return True
         if name_ranks([" ".join(names)], LABEL_NAMES):
             return False
-        if name_ranks(names, ID_NAMES[:1]) or any(row.text.startswith('"') and row.n_split > 1 for row in rows):
+        if name_ranks(names, ID_NAMES[:1]) or any(_QUOTED_WORD.search(row.text) and row.n_split > 1 for row in rows):
             return True
         labels, numeric = name_ranks(names, LABEL_NAMES), [are_numbers(column[1:]) for column in columns]
         if all(numeric) or any(are_numbers(head.column(at, header)) for at in labels):
@@ -141,7 +142,8 @@ class _LabelReading:
         # Some lines repeat, as labels do. So may a table's, and its columns would group the items otherwise.
         may_have_ids = sizes[0] > MOSTLY * len(rows) > sizes[-1] > 1
         groups_otherwise = any(numeric) and set(sizes) - {1, len(set(lines))}
-        if set(map(len, lines)) == {head.width} and (may_have_ids or groups_otherwise or labels):
+        is_even = set(map(len, lines)) == {head.width}
+        if (is_even and (may_have_ids or groups_otherwise)) or (labels and len(names) == head.width):
             cause = f"{rows[0].text[:60]!r} may be one label or several columns; pass --separator none or space"
             raise head.error(rows[0], cause)
         return False
@@ -163,12 +165,11 @@ class _LabelReading:
         head, first = self.head, self.head.first_whole_row()
         if stated is False:
             return Doubt.NONE
-        if stated or self.named_header or given_name(self.label_column) or given_name(self.id_column):
-            return self.named_header or first
+        frame_header = next(filter(head.is_frame_header, (head.rows[0], first)), None) if len(head.rows) > 1 else None
+        if self.named_header or frame_header or stated or given_name(self.label_column) or given_name(self.id_column):
+            return self.named_header or frame_header or first
         if not head.below(first) or set(first.cells) & set(plain_labels):
             return Doubt.NONE
-        if not first.cells[0]:  # pandas and R leave the index unnamed
-            return first
         pairs = [(cell, list(filter(None, head.column(at, first)))) for at, cell in enumerate(first.cells) if cell]
         n_odd = sum(_stands_out(*pair) for pair in pairs)
         if n_odd > 1 or (n_odd and head.width > 2):

@@ -6,8 +6,8 @@ from functools import cache
 
 from ..fingerprints.parsing import is_smiles, looks_like_smiles
 from .columns import (
+    ANY_ID_NAMES,
     ID_NAMES,
-    OTHER_ID_NAME,
     Column,
     are_distinct_words,
     are_numbers,
@@ -26,16 +26,18 @@ _STYLE = r"((canonical|can|connectivity|standardi[sz]ed|std|parent|rdkit|cx) ?)*
 # The surest first. An isomeric SMILES is the whole molecule, where PubChem's canonical one has no isotopes.
 SURE_NAMES = ("smiles", rf"{_STYLE}iso(meric)? ?{_STYLE}smiles", f"{_STYLE}smiles|smi|smile")
 VAGUE_NAME = r"(chemical )?structures?|mol|molecules?|compounds?|ligands?|drugs?"
-ANY_NAME = r"(.* )?smiles( .*)?"  # such as scaffold_smiles, which may be another molecule than the row's
+ANY_NAME = r"(.* )?smiles( .*)?"
+OWN_NAME = rf"(?!.*(scaffold|murcko|core|fragment|query|reference|neighbou?r|centroid)){ANY_NAME}"
 FLAG_LENGTH = 2  # "N" for no, or "B" for a class, is a molecule too
 FEW_TIMES = 4  # a column with so many times fewer SMILES than another has words such as "CNS"
+_FIRST_LETTERS = frozenset("[*BCNOPSFIbcnops")
 _WORDS = re.compile(r"[^\W\d][\w .-]*")
 _EXTENDED = re.compile(r'[^"]*[^\s"] \|[^\s|][^|]*\|')  # a SMILES with an extension, outside quotation marks
 
 
 def choose_ids(names: Sequence[str], columns: dict[int, list[str]], molecules: list[str]) -> tuple[int | None, int]:
     """Of the columns that are named like ids, the surest whose cells tell the molecules apart; and their number."""
-    ranks = name_ranks(names, (*ID_NAMES, OTHER_ID_NAME))
+    ranks = name_ranks(names, ANY_ID_NAMES)
     named = [at for at in ranks if at in columns and (any(columns[at]) or not molecules)]
 
     def differ(at: int) -> bool:
@@ -65,7 +67,9 @@ class _SmilesReading:
     def _molecule_rows(self, parses: Callable[[str], bool]) -> dict[int, list[TextRow]]:
         """For each column that is mostly SMILES from its first one on, the rows that have one there."""
         found, rows = {}, self.head.rows
-        for at in sorted({at for row in rows for at, cell in enumerate(row.cells) if cell and parses(cell)}):
+        for at in sorted(
+            {at for row in rows for at, cell in enumerate(row.cells) if cell[:1] in _FIRST_LETTERS and parses(cell)}
+        ):
             hits = [row for row in rows if parses(row.cell(at))]
             if 2 * len(hits) >= sum(row.line >= hits[0].line and bool(row.cell(at)) for row in rows):
                 found[at] = hits
@@ -109,6 +113,8 @@ class _SmilesReading:
         words = [at for at, name in enumerate(names) if _WORDS.fullmatch(name) and not looks_like_smiles(name)]
         id_names = given_name(self.id_column) or ((ID_NAMES[0], "name|title") if self._is_bare else ID_NAMES)
         tops_numbers = not self._is_bare and any(are_numbers(self.head.column(at, row)) for at in words)
+        if self.likely[0] and self.head.is_frame_header(row):
+            return row
         return row if self.likely[0] in words and (tops_numbers or name_ranks(names, id_names)) else None
 
     def fit(self) -> tuple[int, int, bool, int]:
@@ -124,10 +130,12 @@ class _SmilesReading:
         head, names, likely = self.head, self.names, self.likely
         if self.smiles_column is not None:
             return head.given_column(self.smiles_column, "SMILES", self.header, names) or 0, False
-        if self.header is None and (0 in likely or (self._is_bare and not likely)):
+        if self.header is None and (
+            0 in likely or (not likely and (self._is_bare or all(row.is_hashed for row in head.rows)))
+        ):
             return 0, len(likely) > 1
         sure = name_ranks(names, SURE_NAMES)
-        vague = {at: len(SURE_NAMES) - 1 for at in name_ranks(names, [VAGUE_NAME]) if at in likely}
+        vague = {at: len(SURE_NAMES) - 1 for at in name_ranks(names, [VAGUE_NAME, OWN_NAME]) if at in likely}
         best = best_ranked(vague | sure) or likely or list(name_ranks(names, [ANY_NAME]))
         if len(best) == 1:
             return best[0], list(sure) != best or bool(set(likely) - set(best))
@@ -145,14 +153,15 @@ class _SmilesReading:
             return head.given_column(self.id_column, "id", self.header, names), False
         if self.header is None:
             return (0, head.width > 2) if at else (1, False)
-        columns = {other: head.column(other, self.header) for other in range(len(names)) if other != at}
+        unnamed = [other for other in range(len(names)) if len(names) == 2 or (other == 0 and not names[0])]
+        wanted = {*unnamed, *name_ranks(names, ANY_ID_NAMES)} - {at}
+        columns = {other: head.column(other, self.header) for other in wanted}
         id_at, n_named = choose_ids(names, columns, head.column(at, self.header))
         if id_at is not None:
             return id_at, n_named > 1
         if at == 0 and self._is_bare and head.width > 1:
             return 1, False
-        unnamed = [other for other in columns if len(names) == 2 or (other == 0 and not names[0])]
-        id_at = next((other for other in unnamed if are_distinct_words(columns[other])), None)
+        id_at = next((other for other in unnamed if other != at and are_distinct_words(columns[other])), None)
         return id_at, id_at is not None or n_named > 0
 
     def layout(self) -> tuple[TableLayout, str | None]:
@@ -177,7 +186,7 @@ class _SmilesReading:
             is_ragged=at == 0 and not is_table and (dialect.separator in ("\t", SPACES) or width > len(columns)),
             hash_is_comment=at == 0,
         )
-        is_told = chose_smiles or chose_ids or head.has_titles(header)
+        is_told = chose_smiles or chose_ids or head.has_titles(header) or bool(header and len(names) > header.n_split)
         return layout, head.account(header, names, {"SMILES": at, "ids": id_at}) if is_told else None
 
 
@@ -196,8 +205,7 @@ def smiles_blocks(
         reading = max(
             (_SmilesReading(head, stated, (smiles_column, id_column), parses) for head in heads), key=_SmilesReading.fit
         )
-        if reading.found or not all(row.is_hashed for row in reading.head.rows):
-            layout, account = reading.layout()
-            if account:
-                tell(account)
-            yield from table.blocks(layout)
+        layout, account = reading.layout()
+        if account:
+            tell(account)
+        yield from table.blocks(layout)

@@ -60,6 +60,10 @@ def is_comment(row: TextRow, dialect: Dialect, width: int, is_on_top: bool) -> b
     return bool(is_remark) or not len(row.cells) <= width <= row.n_split
 
 
+def _have_row_names(rows: list[TextRow]) -> bool:
+    return all(row.cells[0].isdecimal() or row.text.startswith('"') for row in rows)
+
+
 class Head:
     """The first rows of a table that are not empty, in one dialect."""
 
@@ -94,10 +98,15 @@ class Head:
         is_short = may_be_short and rows and all(row.n_split == width for row in rows)
         is_short = is_short and any(len(row.cells) == width for row in rows) and all_differ(self.column(0, header))
         if is_short and self.dialect.splits_at_spaces(rows[0].text):  # or else a value has a space in it
-            is_short = all(row.cells[0].isdecimal() or row.text.startswith('"') for row in rows)
+            is_short = _have_row_names(rows)
         if is_short:
             return ["", *header.cells]
         return header.cells + [""] * (min(header.n_split, self.width) - len(header.cells))
+
+    def is_frame_header(self, row: TextRow) -> bool:
+        """Whether a row leaves the first column unnamed, as pandas and R do with a data frame's index."""
+        is_short = len(self.names(row)) > row.n_split and _have_row_names(self.below(row))
+        return is_short or (not row.cells[0] and all_differ(self.column(0, row)))
 
     def error(self, row: TextRow | None, cause: str) -> FileFormatError:
         return FileFormatError(self.source, (row or self.rows[0]).line, cause)

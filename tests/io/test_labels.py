@@ -81,6 +81,7 @@ def test_every_spelling_of_a_table(read, text):
         ("#ff0000\n#00ff00\n# colours\n#ff0000\n", ["#ff0000", "#00ff00", "#ff0000"]),
         ("x,y,cluster\n0.5,1,3\n0.6,1,3\n0.7,2,7\n", [3, 3, 7]),
         ("# x y cluster\n0.5 1 3\n0.6 1 3\n0.7 2 7\n", [3, 3, 7]),
+        ('"x"\n"1" 3\n"2" 3\n"3" 7\n', [3, 3, 7]),
         (",0\n0,3\n1,3\n2,7\n", [3, 3, 7]),
         ("Unnamed: 0,kmeans\n0,3\n1,3\n2,7\n", [3, 3, 7]),
         (np.array([[3], [7]]), [3, 7]),

@@ -9,7 +9,7 @@ from rdkit import Chem, RDConfig
 from rdkit.Chem import AllChem, MACCSkeys
 
 from gpusim.fingerprints import molecules
-from gpusim.io import FileFormatError, read_smiles
+from gpusim.io import FileFormatError, read_smiles, tables
 from gpusim.runtime.threads import set_num_threads, thread_limit
 
 SMILES, NAMES = ["CCO", "c1ccccc1", "ClCCCl"], ["ethanol", "benzene ring", "1,2-dichloroethane"]
@@ -50,6 +50,9 @@ def read(tmp_path, name, text, **options):
         ("a.csv", "Assay ChEMBL ID;Smiles;Molecule ChEMBL ID\n", "A{n};{s};{n}\n"),
         ("a.csv", "DrugBank ID,Name,SMILES,KEGG Drug ID\n", '"{n}",x{s},{s},D{s}\n'),
         ("a.csv", "cid,isosmiles,canonicalsmiles\n", '"{n}",{s},CCCC\n'),
+        ("a.csv", "id,Smiles (neutral),murcko\n", '"{n}",{s},C1CC1\n'),
+        ("a.csv", ",0\n", '"{n}",{s}\n'),
+        ("a.txt", '"x"\n', '"{n}" "{s}"\n'),
         ("a.csv", "mol,CID\n", '{s},"{n}"\n'),
         ("a.csv", "shown,active,key,name\n", '{s},N,1,"{n}"\n'),
         ("a.csv", "smiles,id,note\n", '{s},"{n}",from CCCCCCCCCCCC by route B\n'),
@@ -112,6 +115,13 @@ def test_other_encodings_are_stated(tmp_path, encoding):
     assert read(tmp_path, "a.csv", data, encoding=encoding).ids == ["5 µM"]
     with pytest.raises(FileFormatError, match="encoding="):
         read(tmp_path, "a.csv", data)
+
+
+def test_no_number_of_comments_hides_a_molecule(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_TOP_COMMENTS", 5)
+    for comment in ("#x\n", "# x\n"):
+        assert read(tmp_path, "a.txt", comment * 9 + "CCO a\n").ids == ["a"]
+        assert read(tmp_path, "a.csv", comment * 9).ids == []
 
 
 def test_a_missing_id_is_none_of_the_others(tmp_path):
