@@ -19,13 +19,16 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from .runtime import limits
 
-Array = Any  # a numpy.ndarray or a cupy.ndarray
+Array = np.ndarray  # or a cupy.ndarray, which has no types of its own and is checked as this one
+CardArray = Any  # where code calls what only a cupy.ndarray has
+MaybeNone = Any  # as in typeshed: `Array | MaybeNone` is None only in a state that callers know of
+Matrix = Any  # an `Array`, or a SciPy sparse one
 Namespace = ModuleType  # numpy or cupy
 
 
@@ -182,7 +185,7 @@ def as_scalar(value: Any) -> Any:
 
 def to_host(array: Array) -> np.ndarray:
     """The array in host memory."""
-    return array.get() if on_device(array) else array
+    return cast(CardArray, array).get() if on_device(array) else array
 
 
 def move(array: Array, xp: Namespace) -> Array:
@@ -203,7 +206,7 @@ def to_device(array: Array, device: DeviceOption) -> Array:
     """The array on "cpu", on "cuda:N", or on "cuda", which is any GPU. It is copied only if it lives elsewhere."""
     if device is None or (name := device_name(device)) == "auto":
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
-    if on_device(array) and name in ("cuda", f"cuda:{array.device.id}"):
+    if on_device(array) and name in ("cuda", f"cuda:{cast(CardArray, array).device.id}"):
         return array
     placement = place(name)
     with placement.active():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .. import backend
-from ..backend import Array
+from ..backend import Array, CardArray
 from ..runtime.threads import run_tasks, spans
 from .base import length, shifted, wait
 from .tiles import Place, Tiles, panels, squarish, store_condensed, walk
@@ -58,7 +58,7 @@ def fill_matrix(tiles: Tiles, out: Array, mirror: Mirror = mirror_tile) -> None:
         walk(tiles, write, mirrored, tiles.shape(in_place))
 
 
-def _from_card(tiles: Tiles, triangle: bool, mirrored: bool) -> Iterator[tuple[Place, Array]]:
+def _from_card(tiles: Tiles, triangle: bool, mirrored: bool) -> Iterator[tuple[Place, CardArray]]:
     """The tiles of a matrix for the host. Mirrored ones are turned on the card, which does that far faster."""
     for places in panels(tiles, squarish(tiles, DOWNLOAD_ENTRIES), triangle):
         for place in places:

@@ -169,7 +169,7 @@ class MappedFingerprints(Fingerprints):
         return self
 
     @cached_property
-    def words(self) -> np.ndarray:
+    def words(self) -> np.ndarray:  # type: ignore[override]
         advice = "Search it with top_k or threshold_search, or take a slice at a time."
         require_memory(self.nbytes, "reading all the rows of a saved library", advice)
         words = np.empty((len(self), bits.n_words(self.n_bits)), np.uint64)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import backend
-from ..backend import Array
+from ..backend import Array, MaybeNone
 from ..engines import Hits
 from ..runtime import jit, pricing
 from ..runtime.heaps import rank_rows
@@ -16,7 +16,7 @@ from ..runtime.threads import run_tasks
 SORT_SECONDS_PER_HIT = 1e-7
 RANK_TASK_HITS = 1 << 17
 
-Compressed = tuple[Array, Array, Array]
+Compressed = tuple[Array, Array, Array | MaybeNone]
 
 
 @jit.Kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import backend
 from ..arrays import real_array, unwrapped
-from ..backend import Array
+from ..backend import Array, Matrix
 from ..container import Container
 from ..fingerprints import CountFingerprints, Fingerprints, bits
 from ..fingerprints.molecules import fingerprinted
@@ -31,7 +31,7 @@ class Operands(NamedTuple):
     dtype: np.dtype  # of the scores, unless the user asks for another
 
 
-def storage(rows: Rows) -> Array:
+def storage(rows: Rows) -> Matrix:
     """The array that holds the rows. For a saved library of bits, that reads them all."""
     return rows.arrays[0]
 

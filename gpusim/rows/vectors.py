@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import backend
 from ..arrays import real_matrix
-from ..backend import Array, Placement, namespace
+from ..backend import Array, Matrix, Placement, namespace
 from ..container import Arrays, Container, Ids, own_ids
 from ..fingerprints import bits
 
@@ -40,7 +40,7 @@ class Vectors(Container):
     ([['a']], array([[0.8]]))
     """
 
-    data: Array  # or a canonical CSR matrix
+    data: Matrix  # a sparse one is canonical CSR
     name = "X"  # the argument that the rows came as, for messages
     all_bits = False  # 0/1 rows that are known to be so, yet left unpacked: too sparse, or too large to pack at once
     is_borrowed = False  # `data` is the caller's, so nothing may outlive the call

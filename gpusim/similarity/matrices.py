@@ -157,6 +157,6 @@ def _matrix(
     with placement.active(), reporting(progress, "matrix") as advance:
         if target is None:
             backend.require_room(placement.home, n_bytes, f"a {n:,} × {len(operands.y):,} matrix", TOO_LARGE_ADVICE)
-            target = out = placement.home.empty(shape, dtype)
+            target = placement.home.empty(shape, dtype)
         _fill(Job(*operands[:4], placement.xp, advance), target)
-    return out
+    return target if out is None else out

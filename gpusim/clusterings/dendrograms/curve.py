@@ -54,7 +54,7 @@ def _read_linkage(linkage: Array, name: str) -> tuple[np.ndarray, np.ndarray]:
             f"but has shape {matrix.shape} and type {matrix.dtype}"
         )
 
-    def refuse(faults: Array, fault: str) -> None:
+    def refuse(faults: Array | np.bool_, fault: str) -> None:
         if faults.any():
             raise ValueError(f"{name} is not a SciPy linkage: row {np.argmax(faults)} {fault}")
 

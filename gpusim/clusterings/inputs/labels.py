@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import backend, frames
-from ...backend import Array
+from ...backend import Array, MaybeNone
 from ...runtime.threads import run_tasks, spans
 from ..loops import ITEMS_PER_STEP
 from .distinct import as_int64, is_integer, missing_label, number_array, number_objects
@@ -26,7 +26,7 @@ class Codes(NamedTuple):
     width: int
     labels: np.ndarray  # the label of each value from `low` up. If empty, each value is its own label, of this dtype
     guessed: bool = False  # the range comes from a sample, and some values may lie outside it
-    sizes: Array = None  # the items with each value, once `compacted`
+    sizes: Array | MaybeNone = None  # the items with each value, once `compacted`
     listed: bool = False  # from a list of clusters: empty ones count, and the last value means "in none"
 
     def labels_at(self, positions: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Many clusterings against each other."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def _as_sequence(clusterings: Any) -> Sequence[Clustering]:
         array = backend.as_array(clusterings, "clusterings")
         if array.ndim < 2 and (array.ndim, array.dtype.kind) != (1, "O"):
             raise ValueError(f"clusterings has shape {array.shape}; pass one row of labels for each")
-        return array
+        return cast(Sequence[Clustering], array)
     if isinstance(clusterings, str) or not isinstance(clusterings, Iterable):
         raise TypeError(f"clusterings must be a list of clusterings, not {type(clusterings).__name__}")
     return list(clusterings)

@@ -19,6 +19,7 @@ def margin_of(codes: Codes, sizes: Array) -> tuple[Margin, slice | Array]:
         return Margin(codes.labels, sizes[:-1], listed=True), slice(-1)
     if codes.sizes is not None:  # every value is used
         return Margin(codes.labels, sizes), slice(None)
+    used: slice | Array
     used = sizes.nonzero()[0]
     positions = backend.to_host(used)
     if len(used) and positions[-1] - positions[0] == len(used) - 1:

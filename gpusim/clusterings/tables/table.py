@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ... import backend
-from ...backend import Array, Namespace
+from ...backend import Array, MaybeNone, Namespace
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -52,7 +52,9 @@ class Table:
     (['cat', 'dog'], [1, 1])
     """
 
-    def __init__(self, rows: Margin, columns: Margin, n_items: int, counts: Array, keys: Array = None) -> None:
+    def __init__(
+        self, rows: Margin, columns: Margin, n_items: int, counts: Array, keys: Array | MaybeNone = None
+    ) -> None:
         self.margins = rows, columns
         self.n_items = n_items
         # Either the dense matrix, or the counts at `keys`: ascending positions in the flattened matrix.

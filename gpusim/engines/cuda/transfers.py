@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from ... import backend
-from ...backend import Array, Namespace
+from ...backend import Array, CardArray, Namespace
 from ..base import wait
 
 
@@ -17,7 +17,7 @@ def uploads(xp: Namespace, parts: list[np.ndarray]) -> Iterator[Array]:
         return
     card, stream = xp.cuda.Device(), xp.cuda.Stream(non_blocking=True)
 
-    def copy(part: np.ndarray, target: Array) -> Array:
+    def copy(part: np.ndarray, target: CardArray) -> Array:
         with card:
             target.set(part, stream)
             stream.synchronize()

@@ -1,7 +1,8 @@
 """One side of a product: its rows as float tiles, scaled where their squares would leave the float range."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -34,13 +35,14 @@ def squared_norms(block: Any, name: str) -> Array:
 class Operand:
     """Dense or packed rows. After `measure`, they have `norms`."""
 
+    norms: Array
+
     def __init__(self, rows: Rows, xp: Namespace, norms_of: NormsOf) -> None:
         self.rows, self.data, self.xp, self.norms_of = rows, storage(rows), xp, norms_of
         self.packed = rows if isinstance(rows, Fingerprints) else None
         self.name = getattr(rows, "name", "")
         self.n_rows, self.width = rows.shape
         self.integral = self.data.dtype.kind in "biu" or getattr(rows, "all_bits", False)
-        self.norms: Array = None
         self.exponents: Array | None = None  # each row is read divided by 2**exponent
 
     @cached_property
@@ -90,7 +92,8 @@ class Operand:
         return values
 
     def _norms(self, rows: Any, dtype: np.dtype) -> Array:
-        return sum(self.norms_of(self.block(rows, part, dtype), self.name).astype(np.float64) for part in self.features)
+        parts = (self.norms_of(self.block(rows, part, dtype), self.name).astype(np.float64) for part in self.features)
+        return reduce(add, parts)
 
     def measure(self, dtype: np.dtype) -> bool:
         """Take the norms in `dtype`. False if float32 cannot hold these rows' products."""
