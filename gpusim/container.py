@@ -1,7 +1,8 @@
 """What `Fingerprints`, `CountFingerprints` and `Vectors` share: rows that never change, with their ids and type."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -16,6 +17,14 @@ if TYPE_CHECKING:
 Prepared = TypeVar("Prepared")
 Arrays = tuple[Array, ...]
 Ids = Sequence[Any] | None
+
+
+class StoredIds(Sequence[Any]):
+    """Ids that are read when they are asked for, and faster many at a time."""
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> list[Any]:
+        """The ids of these rows, none negative."""
 
 
 class Container:
@@ -107,7 +116,7 @@ class Container:
             if isinstance(key, slice):
                 return self._like(self._take(key), None if self.ids is None else self.ids[key])
             rows = _row_numbers(key, len(self))
-            ids = None if self.ids is None else list(map(self.ids.__getitem__, rows.tolist()))
+            ids = None if self.ids is None else ids_at(self.ids, rows)
             return self._like(self._take(backend.move(rows, namespace(anchor))), ids)
 
     def _like(self, arrays: Arrays, ids: Ids) -> Self:
@@ -182,6 +191,11 @@ class Container:
 def own_ids(ids: Iterable[Any] | None) -> Ids:
     """A copy of a user's ids. Iterating over an Arrow column would give Arrow's scalars."""
     return None if ids is None else ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
+
+
+def ids_at(ids: Sequence[Any] | Mapping[int, Any], rows: Array) -> list[Any]:
+    """The ids of these rows, which may live on a GPU. A saved library reads them in the order of its file."""
+    return ids.take(backend.to_host(rows)) if isinstance(ids, StoredIds) else list(map(ids.__getitem__, rows.tolist()))
 
 
 def frozen(array: Array) -> Array:

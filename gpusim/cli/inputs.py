@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
-from ..container import Container
+from ..container import Container, ids_at
 from ..fingerprints.molecules import MoleculeRows, fingerprint_list, recipe_for
 from ..fingerprints.parsing import MolfileParser, SmilesParser
 from ..fp_types import KINDS, Recipe
@@ -78,7 +78,7 @@ class VectorFile(NamedTuple):
         if (ids := getattr(self.rows, "ids", None)) is None:
             return indices
         if len(indices) < len(ids):
-            return text_column(list(map(str, map(ids.__getitem__, indices.tolist()))))
+            return text_column(list(map(str, ids_at(ids, indices))))
         return text_column(list(map(str, ids)))[indices]
 
 

@@ -19,7 +19,7 @@ from . import bits
 from .bits import WORD_BITS
 from .packed import Fingerprints
 
-TRANSPOSED_WORDS = 1 << 15  # at a time, so that they stay in cache
+TRANSPOSED_WORDS = 1 << 17  # at a time, so that they stay in cache
 # Picking one row's bits out of the planes costs about as much as transposing this many rows.
 PICKING_COST = 64
 FEW_ROWS = 2  # each takes a page from every plane, so for more the disk reads the whole segment
@@ -123,36 +123,41 @@ class Segment:
             raise self.source.damaged("a row number repeats")
         return positions
 
+    def _require_counts(self, words: np.ndarray, counts: np.ndarray) -> None:
+        # Kernels size their buffers by the counts, so these must be true.
+        if not np.array_equal(np.bitwise_count(words).sum(axis=1, dtype=np.uint32), counts):
+            raise self.source.damaged("a row has the wrong number of set bits")
+
     def words_at(self, positions: np.ndarray) -> np.ndarray:
-        """The packed rows at these positions."""
+        """The packed rows at a few positions."""
         if len(positions) > FEW_ROWS:
             self.fetch(np.arange(len(self.planes)))
-        if len(positions) * PICKING_COST < len(self):
-            words = np.empty((len(positions), bits.n_words(len(self.planes))), np.uint64)
-            for span in bits.row_chunks(positions, len(self.planes)):
-                at = positions[span]
-                picked = self.planes.view(np.uint8).T[at // 8] >> (at % 8).astype(np.uint8)[:, None] & 1
-                words[span] = Fingerprints.from_dense(picked).words
-        else:
-            words = self._all_words().take(positions, axis=0)
-        # Kernels size their buffers by the counts, so these must be true.
-        if not np.array_equal(bits.count(words), self.counts_at(positions)):
-            raise self.source.damaged("a row has the wrong number of set bits")
+        words = np.empty((len(positions), bits.n_words(len(self.planes))), np.uint64)
+        for span in bits.row_chunks(positions, len(self.planes)):
+            at = positions[span]
+            picked = self.planes.view(np.uint8).T[at // 8] >> (at % 8).astype(np.uint8)[:, None] & 1
+            words[span] = Fingerprints.from_dense(picked).words
+        self._require_counts(words, self.counts_at(positions))
         return words
 
-    def _all_words(self) -> np.ndarray:
-        n_bits, n_words = len(self.planes), bits.n_words(len(self.planes))
-        words = np.empty((self.planes.shape[1], WORD_BITS, n_words), np.uint64)
+    def read_words(self, words: np.ndarray) -> np.ndarray:
+        """Fill `words` with all the packed rows, in their order."""
+        n_bits, n_words, counts = len(self.planes), words.shape[1], self.counts()
+        self.fetch(np.arange(n_bits))
+        self.positions()  # checks that every row will be written
 
         def fill(group: slice) -> None:
-            block = np.zeros((n_words * WORD_BITS, group.stop - group.start), np.uint64)
-            block[:n_bits] = self.planes[:, group]
+            block = np.empty((n_words * WORD_BITS, group.stop - group.start), np.uint64)
+            block[:n_bits], block[n_bits:] = self.planes[:, group], 0
             squares = block.reshape(n_words, WORD_BITS, -1).transpose(1, 2, 0).copy()
             _transpose(squares)
-            words[group] = squares.swapaxes(0, 1)
+            at = slice(group.start * WORD_BITS, group.stop * WORD_BITS)
+            rows = squares.swapaxes(0, 1).reshape(-1, n_words)[: len(counts[at])]
+            self._require_counts(rows, counts[at])
+            words[self.order[at]] = rows
 
         run_tasks(fill, _groups(len(self), n_words))
-        return words.reshape(len(words) * WORD_BITS, n_words)
+        return words
 
 
 class MappedFingerprints(Fingerprints):
@@ -174,7 +179,7 @@ class MappedFingerprints(Fingerprints):
         require_memory(self.nbytes, "reading all the rows of a saved library", advice)
         words = np.empty((len(self), bits.n_words(self.n_bits)), np.uint64)
         for segment, rows in zip(self.segments, spans(len(self), self.segment_rows), strict=True):
-            words[rows] = segment.words_at(segment.positions())
+            segment.read_words(words[rows])
         return frozen(words)
 
     @property
@@ -221,7 +226,10 @@ class MappedFingerprints(Fingerprints):
         by_owner = owners.argsort(kind="stable")
         for chosen in np.split(by_owner, np.flatnonzero(np.diff(owners[by_owner])) + 1) if len(rows) else ():
             segment = self.segments[owners[chosen[0]]]
-            words[chosen] = segment.words_at(self._positions(segment)[places[chosen]])
+            if len(chosen) * PICKING_COST < len(segment):
+                words[chosen] = segment.words_at(self._positions(segment)[places[chosen]])
+            else:
+                words[chosen] = segment.read_words(np.empty((len(segment), n_words), np.uint64))[places[chosen]]
         return (words,)
 
     def _positions(self, segment: Segment) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array
+from ..container import ids_at
 from ..engines import Hits
 from ..metrics import Metric
 from ..runtime.threads import spans
@@ -19,13 +20,12 @@ if TYPE_CHECKING:
 MAX_DENOMINATOR = 1 << 22  # a float64 quotient tells such fractions apart
 
 
-def ids_at(id_of_index: Any, indices: Array) -> list[Any] | None:
-    return None if id_of_index is None else list(map(id_of_index.__getitem__, indices.tolist()))
-
-
 def ids_of_hits(id_of_index: Any, indices: Array) -> dict[int, Any] | None:
     """No more of a library's ids than these hits need: what a result takes with it to another process or a file."""
-    return None if id_of_index is None else {index: id_of_index[index] for index in set(indices.ravel().tolist())}
+    if id_of_index is None:
+        return None
+    rows = list(set(indices.ravel().tolist()))
+    return dict(zip(rows, ids_at(id_of_index, np.array(rows, np.int64)), strict=True))
 
 
 def as_distances(scores: np.ndarray) -> np.ndarray:
@@ -91,7 +91,8 @@ class TopK(tuple[Array, Array]):
     def ids(self) -> list[Any] | None:
         if self._id_of_index is None:
             return None
-        return [ids_at(self._id_of_index, row) for row in backend.to_host(self.indices)]
+        names, (n_queries, k) = ids_at(self._id_of_index, backend.to_host(self.indices).ravel()), self.indices.shape
+        return [names[query * k : (query + 1) * k] for query in range(n_queries)]
 
     def to_scipy(self, *, distance: bool = False) -> "csr_array":
         """The hits as a (queries, library rows) graph, as from `Neighbors.to_scipy`."""
@@ -144,7 +145,7 @@ class Neighbors:
 
     @property
     def ids(self) -> list[Any] | None:
-        return ids_at(self.id_of_index, self.indices)
+        return None if self.id_of_index is None else ids_at(self.id_of_index, self.indices)
 
     @cached_property
     def scores(self) -> Array:

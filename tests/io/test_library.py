@@ -13,6 +13,7 @@ from scipy import sparse
 
 import gpusim
 from gpusim import Fingerprints, Vectors
+from gpusim.container import ids_at
 from gpusim.fingerprints import CountFingerprints
 from gpusim.io import FileFormatError, write_library
 from gpusim.io.saved import archive
@@ -147,6 +148,8 @@ def test_ids_act_as_a_list(path, monkeypatch):
     assert (saved == ids, ids == saved, saved == ids[::-1]) == (True, True, False)
     for key in (0, -1, np.int64(64), slice(60, 70), slice(None, None, -2), slice(3, None, 70), slice(9, 2)):
         assert saved[key] == ids[key]
+    for rows in ([5, 305, 5], np.random.default_rng(0).integers(306, size=400), [0, 99, 100, 305] * 20):
+        assert ids_at(saved, np.array(rows)) == [ids[row] for row in rows]
     assert (saved.index("200"), "分子" in saved, "x" in saved) == (206, True, False)
     assert repr(saved).endswith("'分子', ... 306 ids]")
     with pytest.raises(IndexError):

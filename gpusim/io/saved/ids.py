@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...container import Ids
+from ...container import Ids, StoredIds, ids_at
 from ...runtime.threads import spans
 from .archive import ArchiveWriter, MappedArchive
 
@@ -17,10 +17,11 @@ END = b"\xff"
 IDS_PER_OFFSET = 64
 IDS_AT_ONCE = 1 << 16
 SHOWN_IDS = 6
+LOOKUP_COST = 16  # one id alone takes as long to read as this many together
 ENCODING = ("utf-8", "surrogatepass")  # so that any Python string comes back
 
 
-class SavedIds(Sequence[Any]):
+class SavedIds(StoredIds):
     """A read-only sequence that stands in for the list of ids. A short slice of it is a list."""
 
     def __init__(self, read: Callable[[int, int], list[Any]], rows: range) -> None:
@@ -41,6 +42,18 @@ class SavedIds(Sequence[Any]):
         for span in spans(len(self), IDS_AT_ONCE // abs(step) if abs(step) < IDS_PER_OFFSET else 1):
             low, high = sorted((self._rows[span.start], self._rows[span.stop - 1]))
             yield from self._read(low, high + 1)[::step]
+
+    def take(self, rows: np.ndarray) -> list[Any]:
+        """Where the rows lie close together, all the ids between them are read at once."""
+        if len(rows) <= IDS_PER_OFFSET:
+            return list(map(self.__getitem__, rows.tolist()))
+        wanted, places = np.unique(rows, return_inverse=True)
+        names: list[Any] = []
+        for near in np.split(wanted, np.flatnonzero(np.diff(wanted // IDS_AT_ONCE)) + 1):
+            first, stop = int(near[0]), int(near[-1]) + 1
+            source = self[first:stop] if len(near) * LOOKUP_COST > stop - first else None
+            names += map(self.__getitem__, near.tolist()) if source is None else ids_at(source, near - first)
+        return ids_at(names, places)
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
         for row, name in zip(range(len(self))[start:stop], self[start:stop], strict=True):
