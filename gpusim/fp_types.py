@@ -7,7 +7,7 @@ its files compare with ours. Its versions spell and order the settings different
 import operator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_BITS, MAX_RADIUS, MAX_SETTING = 1 << 20, 100, 30
 USUAL_BITS = 2048
@@ -64,20 +64,12 @@ class Recipe:
     unusual: frozenset[tuple[str, int]] = frozenset()  # the settings that differ from the family's usual ones
 
     @classmethod
-    def of(
-        cls,
-        fingerprint: str = "morgan",
-        bits: int | None = None,
-        radius: int | None = None,
-        counts: bool = False,
-        chirality: bool = False,
-        features: bool = False,
-    ) -> "Recipe":
-        """The recipe for a user's options, which are checked."""
+    def of(cls, fingerprint: str = "morgan", *options: Any, **named: Any) -> "Recipe":
+        """The recipe for a user's options, those of `with_options`, which are checked."""
         if fingerprint not in KINDS:
             raise ValueError(f"fingerprint must be one of {', '.join(KINDS)}, not {fingerprint!r}")
         recipe = cls(fingerprint, MACCS_BITS if fingerprint == "maccs" else USUAL_BITS)
-        return recipe.with_options(bits, radius, counts, chirality, features)
+        return recipe.with_options(*options, **named)
 
     def with_options(
         self,

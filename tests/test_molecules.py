@@ -2,6 +2,7 @@ import gzip
 from itertools import islice
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,7 +12,7 @@ from rdkit import Chem, DataStructs, RDConfig, rdBase
 from rdkit.Chem import AllChem, MACCSkeys
 
 import gpusim
-from gpusim import Fingerprints, fingerprint_molecules
+from gpusim import Fingerprints, distributed, fingerprint_molecules
 from gpusim.fingerprints import molecules
 from gpusim.io import FileFormatError, source
 from gpusim.runtime.threads import thread_limit
@@ -139,6 +140,22 @@ def test_molecules_alone_are_morgans():
     expected = [DataStructs.BulkTanimotoSimilarity(one, vectors) for one in vectors]
     assert gpusim.pairwise_similarity(SMILES[:9]).tolist() == expected
     assert gpusim.pairwise_similarity(SMILES[:9], MOLS[:9]).tolist() == expected
+
+
+def test_two_molecules():
+    assert gpusim.tanimoto(SMILES[0], MOLS[2]) == DataStructs.TanimotoSimilarity(*MORGAN.GetFingerprints(MOLS[0:3:2]))
+
+
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+def test_queries_of_a_partitioned_library(tmp_path):
+    library = fingerprint_molecules(MOLS[:30], features=True, radius=3)
+    gpusim.write_fps(tmp_path / "a.fps", library[:10])
+    library[10:].save(tmp_path / "b.gpusim")
+    vectors = FCFP.GetFingerprints(MOLS[:30])
+    expected = sorted(DataStructs.BulkTanimotoSimilarity(vectors[2], vectors), reverse=True)[:5]
+    for names in (["a.fps", "b.gpusim"], ["b.gpusim", "a.fps"]):
+        with dask.config.set(scheduler="synchronous"):
+            assert distributed.top_k(SMILES[2], [tmp_path / name for name in names], k=5).scores.tolist() == [expected]
 
 
 def test_queries_follow_chemfps_types():

@@ -70,11 +70,12 @@ def _search_stream(queries: VectorFile, pieces: Iterable[VectorFile], options: d
 
 def _rank_stream(queries: VectorFile, pieces: Iterable[VectorFile], options: dict[str, Any]) -> Found:
     """Each library row's best query, by a search from the library's side. It needs a symmetric metric."""
+    best_query: dict[str, Any] = {**options, "k": 1}
     parts, start, k, fp_type = list[Found](), 0, options["k"], None
     for piece in numbered(pieces):
         require_one_type(fp_type, piece_type := getattr(piece.rows, "fp_type", None), ("one file", piece.path))
         with naming_files(options["metric"], queries, piece):
-            found = search_shard(piece.rows, queries.rows, **dict(options, k=1)).neighbors
+            found = search_shard(piece.rows, queries.rows, **best_query).neighbors
         rows, best, scores = found.hits()
         if k is not None and k < len(rows):  # so that few ids are looked up
             kept = scores >= np.partition(scores, -k)[-k]

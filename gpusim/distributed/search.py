@@ -6,6 +6,7 @@ from typing import Any
 import dask
 
 from .. import backend
+from ..fingerprints.molecules import are_molecules, fingerprinted
 from ..io import iter_fps
 from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors, TopK
@@ -79,6 +80,10 @@ def search_partitions(queries: Any, library: Any | None, **options: Any) -> Shar
         return stack_queries(list(dask.compute(*rows)))
     if isinstance(queries, Library):
         raise TypeError("queries must be rows in memory; leave out library to search a Library against itself")
+    parts, n_first = Library(library).partitions, len(worker_slots())
+    if are_molecules(queries):
+        sample = task(_no_rows, parts[0].path or parts[0].rows).compute()
+        queries, _ = fingerprinted(queries, sample, ("queries", "library"))
     sent = dask.delayed(coerced(queries, "queries"), traverse=False)
 
     def searched(parts: list[Partition], floors: Delayed) -> list[Delayed]:
@@ -89,12 +94,16 @@ def search_partitions(queries: Any, library: Any | None, **options: Any) -> Shar
             for part in parts
         ]
 
-    parts, n_first = Library(library).partitions, len(worker_slots())
     if options.get("k") is None or len(parts) < MIN_WAVES * n_first:
         return merge_tree(merge_shards, searched(parts, None)).compute()
     # The best hits of a first wave let the other partitions prune as one long search would.
     first = merge_tree(merge_shards, searched(parts[:n_first], None))
     return merge_tree(merge_shards, [first, *searched(parts[n_first:], task(ShardHits.floors, first))]).compute()
+
+
+def _no_rows(part: Any) -> Any:
+    """Only the type and width of a partition's rows, or of an FPS file's."""
+    return coerced(next(iter_fps(part, chunk_bytes=1)) if isinstance(part, str) else part, "library")[:0]
 
 
 def _search_file(queries: Any, path: str, floors: Any, **options: Any) -> ShardHits:

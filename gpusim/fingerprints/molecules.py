@@ -202,7 +202,7 @@ def fingerprint_molecules(
         return fingerprint_list(values, recipe, "molecules", ids, advance)
 
 
-def _are_molecules(value: Any) -> bool:
+def are_molecules(value: Any) -> bool:
     """Whether a value starts with a string or a `Mol`. Numbers, the usual case, are not looked at."""
     if value is None or isinstance(value, Container):
         return False
@@ -226,15 +226,20 @@ def recipe_for(fp_type: str | None, names: tuple[str, str]) -> Recipe:
 
 def fingerprinted(X: Any, Y: Any, names: tuple[str, str]) -> tuple[Any, Any]:
     """Two arguments, with any molecules fingerprinted as the other one was, or else as Morgan's by default."""
-    x_waits, y_waits = _are_molecules(X), _are_molecules(Y)
+    x_waits, y_waits = are_molecules(X), are_molecules(Y)
     if not (x_waits or y_waits):
         return X, Y
     recipe = Recipe()
     if Y is not None and x_waits != y_waits:
         ready, order = (Y, names) if x_waits else (X, names[::-1])
         first = ready[0] if isinstance(ready, list | tuple) and ready else ready
-        if not (isinstance(first, list | tuple) and not first):
-            recipe = recipe_for(getattr(first, "fp_type", None), order)
+        if isinstance(first, Container):
+            recipe = recipe_for(first.fp_type, order)
+        elif not (isinstance(first, list | tuple) and not first):
+            raise TypeError(
+                f"{order[0]} must hold real numbers, as {order[1]} does; to give molecules, make {order[1]} "
+                "with fingerprint_molecules, or state its fp_type"
+            )
     return (
         fingerprint_list(_as_list(X, names[0]), recipe, names[0]) if x_waits else X,
         fingerprint_list(_as_list(Y, names[1]), recipe, names[1]) if y_waits else Y,

@@ -31,6 +31,7 @@ def is_dense(numbers: Any) -> bool:
 
 def both_as_numbers(X: Any, Y: Any, names: tuple[str, str]) -> tuple[Any, Any]:
     require_one_type(getattr(X, "fp_type", None), getattr(Y, "fp_type", None), names)
+    X, Y = fingerprinted(X, Y, names)
     return as_numbers(X, names[0]), as_numbers(Y, names[1])
 
 
@@ -131,5 +132,5 @@ def paired_similarity(
     >>> gpusim.paired_similarity(truth, truth, metric="dice", axis=(2, 3, 4)).shape
     (2, 3)
     """
-    x, y = both_as_numbers(*fingerprinted(X, Y, ("X", "Y")), ("X", "Y"))
+    x, y = both_as_numbers(X, Y, ("X", "Y"))
     return score_pairs(x, y, resolve(metric), backend.as_scalar(axis), device, ("X", "Y"), score_dtype(x, y))
