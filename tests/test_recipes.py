@@ -1,0 +1,116 @@
+"""Each recipe of the manual, run as it is printed, against RDKit, SciPy and scikit-learn."""
+
+import re
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rdkit import Chem, DataStructs
+from rdkit.Chem import Crippen, rdFingerprintGenerator
+from sklearn import metrics
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.neighbors import NearestNeighbors
+
+ROOT = Path(__file__).parents[1]
+SECTIONS = {
+    section.partition("\n")[0]: "".join(re.findall(r"```python\n(.*?)```", section, re.DOTALL))
+    for section in re.split(r"^#+ ", (ROOT / "docs/recipes.md").read_text(), flags=re.MULTILINE)[1:]
+}
+SPLIT = "A split with no similar pair across it"
+OCTANOL, HEXADECANOL = "C" * 8 + "O", "C" * 16 + "O"
+DRUGS = [line.split()[0] for line in (ROOT / "examples/molecules.smi").read_text().splitlines() if line[0] != "#"]
+SMILES = [OCTANOL, HEXADECANOL, "O" + "C" * 8, *DRUGS]
+MOLECULES = [Chem.MolFromSmiles(text) for text in SMILES]
+BITS = rdFingerprintGenerator.GetMorganGenerator(radius=2).GetFingerprints(MOLECULES)
+SCORES = np.array([DataStructs.BulkTanimotoSimilarity(bits, BITS) for bits in BITS])
+Y = np.array([Crippen.MolLogP(molecule) for molecule in MOLECULES])
+N = len(SMILES)
+
+
+def run(*titles, **given):
+    names = {"smiles": SMILES, "y": Y, **given}
+    for title in ("Recipes", *titles):
+        exec(SECTIONS[title], names)
+    return names
+
+
+def test_every_recipe_has_a_test():
+    source = Path(__file__).read_text()
+    assert [title for title in SECTIONS if f'"{title}"' not in source] == []
+
+
+def test_screening():
+    found = run("Virtual screening", actives=[SMILES[5], SMILES[40]])
+    best = SCORES[[5, 40]].max(axis=0)
+    assert found["ranked"].tolist() == sorted(range(N), key=lambda row: -best[row])
+
+
+def test_split():
+    folds = run(SPLIT)["folds"]
+    assert all(SCORES[np.ix_(train, test)].max() < 0.6 for train, test in folds)
+    assert sorted(row for _, test in folds for row in test) == list(range(N))
+
+
+def test_cliffs():
+    expected = np.argwhere((SCORES >= 0.7) & (Y[:, None] - Y >= 2)).tolist()
+    assert sorted(run("Activity cliffs")["cliffs"].tolist()) == expected
+    assert [1, 0] in expected
+
+
+def test_duplicates():
+    found = run("Removing duplicates")
+    assert found["distinct"].tolist() == [0, 1, *range(3, N)]
+    assert found["distinguishable"].tolist() == [row for row in range(N) if SCORES[row, :row].max(initial=0) < 1]
+    assert 1 not in found["distinguishable"]
+
+
+def test_diversity():
+    found = run("Diversity and the medoid")
+    assert found["diversity"] == pytest.approx(1 - SCORES[np.triu_indices(N, 1)].mean())
+    assert found["medoid"] == SCORES.sum(axis=1).argmax()
+
+
+def test_threshold():
+    found, pairs = run("Choosing a Butina threshold"), SCORES[np.triu_indices(N, 1)]
+    assert (pairs < found["background"]).mean() >= 0.99 > (pairs < found["background"] - 0.01).mean()
+    expected = [metrics.silhouette_score(1 - SCORES, one.labels, metric="precomputed") for one in found["sweep"]]
+    assert found["silhouettes"] == pytest.approx(expected)
+    assert found["best"] == found["thresholds"][np.argmax(expected)]
+
+
+def test_kernel_ridge():
+    found = run(SPLIT, "Kernel ridge regression")
+    train, test = found["folds"][0]
+    model = KernelRidge(kernel="precomputed").fit(SCORES[np.ix_(train, train)], Y[train] - Y[train].mean())
+    expected = model.predict(SCORES[np.ix_(test, train)]) + Y[train].mean()
+    np.testing.assert_allclose(found["predicted"], expected, atol=1e-3)
+
+
+def test_neighbour_models():
+    found = run(SPLIT, "Nearest-neighbour models, t-SNE and UMAP")
+    for train, test in found["folds"]:
+        nearest = train[np.argsort(-SCORES[np.ix_(test, train)], kind="stable")[:, :5]]
+        np.testing.assert_allclose(found["estimates"][test], Y[nearest].mean(axis=1))
+    distances, _ = NearestNeighbors(n_neighbors=15, metric="precomputed").fit(1 - SCORES).kneighbors(1 - SCORES)
+    np.testing.assert_allclose(found["knn"][1], distances)
+    assert all(row in indices for row, indices in enumerate(found["knn"][0]))
+
+
+def test_dice():
+    truth, prediction = np.random.default_rng(0).integers(0, 3, (2, 2, 4, 5, 6))
+    masks, sure = (labels[:, None] == np.arange(3).reshape(3, 1, 1, 1) for labels in (truth, prediction))
+    given = {"truth": truth, "prediction": prediction, "masks": masks, "probabilities": sure.astype(float)}
+    found = run("Dice of each class, for a batch of volumes", **given)
+    expected = [metrics.f1_score(a.ravel(), b.ravel(), average=None) for a, b in zip(truth, prediction, strict=True)]
+    np.testing.assert_allclose([list(one.values()) for one in found["dice"]], expected)
+    np.testing.assert_allclose(found["soft_dice"], expected)
+
+
+def test_stability_and_consensus():
+    truth = np.arange(60) // 15
+    clusterings = [np.roll(truth * (run + 1) % 7, shift) for run, shift in enumerate((0, 0, 0, 2, -3))]
+    found = run("Stability and consensus of clusterings", clusterings=clusterings)
+    scores = [metrics.adjusted_rand_score(*np.array([a, b])[:, (a >= 0) & (b >= 0)]) for a, b in combinations(found["runs"], 2)]
+    assert found["stability"] == pytest.approx(np.mean(scores))
+    assert metrics.adjusted_rand_score(truth, found["consensus"]) == 1
