@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import f1_score, fowlkes_mallows_score, jaccard_score, recall_score
 from sklearn.metrics.cluster import contingency_matrix
 
-from gpusim import Tversky, compare_clusterings, fowlkes_mallows_index
+from gpusim import Metric, Tversky, compare_clusterings, fowlkes_mallows_index
 
 from .reference import as_groups, host, related_labels, table_counts
 
@@ -101,6 +101,13 @@ def test_by_label_against_scikit_learn(xp, clusters, metric, peer):
     found = compare_clusterings(xp.asarray(a), xp.asarray(b)).by_label(metric)
     assert list(found) == np.union1d(a, b).tolist()
     np.testing.assert_allclose(list(found.values()), peer(a, b, average=None, zero_division=0), rtol=1e-14)
+
+
+def test_by_label_with_a_users_formula():
+    comparison = compare_clusterings([0, 0, 1, 1], [0, 1, 1, 1])
+    assert comparison.by_label(Metric(lambda xy, xx, yy, n: (xy - yy) / n)) == {0: 0, 1: -0.25}
+    with pytest.raises(ValueError, match="infinite or NaN"):
+        comparison.by_label(Metric(lambda xy, xx, yy, n: xy / (xx - 2)))
 
 
 def test_by_label_of_other_labels():

@@ -101,7 +101,7 @@ class Inputs:
                 first, second = clustering.overlapping_pair()
                 raise ValueError(
                     f"{name}[{first}] and {name}[{second}] overlap, and scores need each item in at most one "
-                    "cluster; remove the shared items, or use confmat"
+                    "cluster; remove the shared items, or use confmat. Label images must be arrays of one shape"
                 )
         return [clustering for clustering in clusterings if isinstance(clustering, Codes)]
 

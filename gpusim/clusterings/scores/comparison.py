@@ -188,6 +188,7 @@ class Comparison:
             counts = table[rows, columns], table.row_sizes, table.column_sizes
             both, in_a, in_b = (backend.to_host(part).astype(float) for part in counts)
             scores[shared] = formula(both, in_a[rows], in_b[columns], float(self.n_items))
+            formula.require_finite(scores)
         return dict(zip(joined.labels.tolist(), scores.tolist(), strict=True))
 
     def scores(self) -> dict[str, float]:
