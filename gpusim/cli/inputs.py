@@ -150,11 +150,14 @@ class InputFiles:
         for source in self._sources.values():
             click.get_current_context().call_on_close(source.close)
         self.formats = {path: _format_of(source, reading["format"]) for path, source in self._sources.items()}
+        has_molecules = bool(set(MOLECULES) & set(self.formats.values()))
+        for path in [path for path in given if has_molecules and self.formats[path] == "fps"]:
+            self._sources[path].encoding = None  # the option is for a spreadsheet's export, and not the library too
         for name in self._options.keys() - (RECIPE_OPTIONS if has_smiles else ()):
             if (heeding := OPTION_FORMATS.get(name)) and not set(heeding) & set(self.formats.values()):
                 formats = " and ".join(heeding).upper()
                 raise click.UsageError(f"--{name.replace('_', '-')} applies only to {formats} files")
-        if has_smiles or set(MOLECULES) & set(self.formats.values()):
+        if has_smiles or has_molecules:
             self.recipe  # noqa: B018 - it must look at a pipe's header before that is read
 
     @cached_property

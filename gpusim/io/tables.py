@@ -159,6 +159,15 @@ class TableLayout(NamedTuple):
     is_ragged: bool = False  # whether further cells are ignored
     hash_is_comment: bool = False  # whether no record can start with #
 
+    def holds_record(self, cells: list[str]) -> bool:
+        return len(cells) > max(self.columns) and self.is_record(cells)
+
+    def is_comment(self, row: TextRow) -> bool:
+        if self.hash_is_comment:
+            return row.is_hashed
+        is_uneven_record = not _REMARK.match(row.text) and self.holds_record(row.cells)
+        return is_comment(row, self.dialect, self.width, False) and not is_uneven_record
+
 
 class Records(NamedTuple):
     lines: list[int]
@@ -209,7 +218,7 @@ class TextTable:
         are_whole = set(map(len, rows)) == {layout.width if layout else len(dialect.split("\n".join(lines)))}
         if layout is None:
             return not are_whole
-        n_records = sum(len(cells) > max(layout.columns) and layout.is_record(cells) for cells in rows)
+        n_records = sum(map(layout.holds_record, rows))
         if are_whole and n_records == len(rows) > 1:
             return False
         if n_records > 1 or (are_whole and len(rows) > 1):
@@ -264,33 +273,23 @@ class TextTable:
         return lines, columns
 
     def _uneven_block(self, layout: TableLayout) -> tuple[list[int], list[list[str]]]:
-        rows, dialect = list(self._rows(layout.dialect, layout, len(self._lines))), layout.dialect
+        rows = list(self._rows(layout.dialect, layout, len(self._lines)))
         self._drop(rows[-1].line + rows[-1].text.count("\n") + 1 - self._number)
-        kept = []
-        for row in rows:
-            if not row.cells:
-                continue
-            if (
-                "#" in row.text
-                and row.is_hashed
-                and (layout.hash_is_comment or is_comment(row, dialect, layout.width, False))
-            ):
-                continue
+        kept = [row for row in rows if row.cells and not ("#" in row.text and layout.is_comment(row))]
+        for row in kept:
             if len(row.cells) != layout.width:
                 self._check_width(row, layout)
-            kept.append(row)
         return [row.line for row in kept], [[row.cell(at) for row in kept] for at in layout.columns]
 
     def _check_width(self, row: TextRow, layout: TableLayout) -> None:
         """A short row lacks its last cells. Between spaces, though, any cell may be the one that it lacks."""
         is_spaced, n_cells = layout.dialect.splits_at_spaces(row.text), len(row.cells)
+        n_unquoted = row.text.count(layout.dialect.mark) + 1
         if n_cells > layout.width and not layout.is_ragged:
             advice = f"put quotation marks around a value that has {layout.dialect.separator!r} in it"
         elif is_spaced and 1 < row.n_split < layout.width and max(layout.columns) and not layout.is_ragged:
             advice = "spaces cannot show an empty cell, so fill it in"
-        elif not (is_spaced or self.stated.quotes) and row.n_split < layout.width == len(
-            row.text.split(layout.dialect.mark)
-        ):
+        elif not (is_spaced or self.stated.quotes) and row.n_split < layout.width == n_unquoted:
             advice = "pass --no-quotes if its quotation marks are text, or else --quotes"
         else:
             return

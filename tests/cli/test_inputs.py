@@ -57,6 +57,11 @@ def test_a_format_can_be_stated():
     assert run("matrix -", input="CCCC\ta\nCCCF\tb\n").stdout == run("matrix x.dat --format smiles").stdout
 
 
+def test_an_encoding_is_for_the_molecules_and_not_the_library(formats):
+    Path("q.txt").write_bytes("name\tsmiles\n5 µM\tCCO\n".encode("utf-16"))
+    assert table("search m.fps --queries q.txt -k 1 --encoding utf-16")[1][0] == "5 µM"
+
+
 def test_labels_from_a_pipe():
     Path("b.txt").write_text("1\n2\n1\n2\n")
     np.save("a.npy", [1, 1, 2, 2])

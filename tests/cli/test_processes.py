@@ -36,6 +36,14 @@ def test_a_closed_pipe_ends_quietly(python_options):
     assert Path("x.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_commands_chain_through_pipes():
+    Path("many.smi").write_text("".join(f"{'C' * (1 + row % 9)}O m{row}\n" for row in range(1000)))
+    environment = os.environ | {"GPUSIM_NUM_THREADS": "2"}
+    with open("many.smi") as file, start("fingerprint -", stdin=file, env=environment) as first:
+        output, error = start("search - --query CCCO -k 1", stdin=first.stdout).communicate()
+    assert (output, error) == (b"query\thit\tsimilarity\nCCCO\tm2\t1.0\n", b"")
+
+
 def test_progress_shows_on_a_terminal():
     import termios
 

@@ -124,6 +124,10 @@ def test_no_number_of_comments_hides_a_molecule(tmp_path, monkeypatch):
         assert read(tmp_path, "a.csv", comment * 9).ids == []
 
 
+def test_a_short_record_that_starts_with_a_hash_is_no_comment(tmp_path):
+    assert read(tmp_path, "a.csv", "id,smiles,note\na,CCO,x\n#b,CCN\n#c\nd,CCC,y\n").ids == ["a", "#b", "d"]
+
+
 def test_a_missing_id_is_none_of_the_others(tmp_path):
     assert read(tmp_path, "a.csv", "id,smiles\n1,CCO\n,CCN\n").ids == ["1", "row_1"]
     assert read(tmp_path, "a.smi", "CCO\nCCN 0\n").ids == ["row_0", "0"]
