@@ -206,7 +206,7 @@ def _add_farthest(job: Job, first: np.ndarray, k: int, least: float) -> np.ndarr
         job = _between(job, rows)
     while True:
         if len(new):
-            update = replace(job, x=job.x[new], y=job.x, is_self=False, advance=part(advance, len(new) / k))
+            update = replace(job, x=job.x[new], y=job.x, is_self=False, advance=part(advance, len(new) / k / 2))
             n_pairs = len(rows) * (k if len(added) == 1 else len(new))
             np.maximum(nearest, backend.to_host(engines.nearest(update, n_pairs)), out=nearest)
             nearest[new] = np.inf
@@ -219,15 +219,14 @@ def _add_farthest(job: Job, first: np.ndarray, k: int, least: float) -> np.ndarr
         farthest = _lowest(nearest, size + 1)
         outsider = (nearest[farthest[size]], farthest[size]) if len(farthest) > size else (np.inf, 0)
         pool = np.sort(farthest[:size])
-        new = np.array(
-            _pick_from_pool(_between(job, pool), nearest[pool], pool, min(outsider, (least, 0)), k - n_picks)
-        )
+        new = _pick_from_pool(_between(job, pool), nearest[pool], pool, min(outsider, (least, 0)), k - n_picks)
         added.append(rows[new])
+        advance(len(new) / k / 2)
         if (n_picks := n_picks + len(new)) == k:
             return np.concatenate(added)
 
 
-def _pick_from_pool(job: Job, nearest: np.ndarray, pool: np.ndarray, outsider: tuple[Any, Any], most: int) -> list[int]:
+def _pick_from_pool(job: Job, nearest: np.ndarray, pool: np.ndarray, outsider: tuple[float, int], most: int) -> Array:
     """Pick from the pool for as long as it beats the farthest row outside, which can only have come nearer."""
     scores = np.full((len(pool), len(pool)), -np.inf)
     if job.on_bits:
@@ -240,4 +239,4 @@ def _pick_from_pool(job: Job, nearest: np.ndarray, pool: np.ndarray, outsider: t
     while len(picks) < most and (nearest[at := nearest.argmin()], pool[at]) < outsider:
         picks.append(int(pool[at]))
         np.maximum(nearest, scores[at], out=nearest)
-    return picks
+    return np.array(picks)

@@ -46,12 +46,14 @@ def as_distances(scores: np.ndarray) -> np.ndarray:
     return distances
 
 
-def _graph(indptr: Array, indices: Array, scores: Array, shape: tuple[int, int], distance: bool) -> "csr_array":
+def _graph(
+    indptr: Array, indices: Array, scores: Array, shape: tuple[int, int], distance: bool, dtype: np.dtype
+) -> "csr_array":
     from scipy.sparse import csr_array
 
     indptr, indices, scores = (backend.to_host(part).ravel() for part in (indptr, indices, scores))
     # SciPy sorts its arrays in place, so all are copies; and much of scikit-learn takes only 32-bit indices.
-    values = as_distances(scores.astype(float, copy=False)).astype(scores.dtype) if distance else scores.copy()
+    values = (as_distances(scores) if distance else scores).astype(dtype)
     index = np.int32 if max(len(indices), *shape) < 2**31 else np.int64
     return csr_array((values, indices.astype(index), indptr.astype(index)), shape=shape)
 
@@ -75,14 +77,20 @@ class TopK(tuple[Array, Array]):
 
     _id_of_index: Any
     _n_library: int
+    _exact_scores: Array  # float64, so that a distance is rounded only once
 
-    def __new__(cls, indices: Array, scores: Array, n_library: int, id_of_index: Any = None) -> "TopK":
+    def __new__(cls, indices: Array, exact: Array, dtype: np.dtype, n_library: int, id_of_index: Any = None) -> "TopK":
+        scores = exact
+        if dtype != exact.dtype:
+            with backend.place("auto", exact).active():
+                scores = exact.astype(dtype)
         self = super().__new__(cls, (indices, scores))
-        self._n_library, self._id_of_index = n_library, id_of_index
+        self._exact_scores, self._n_library, self._id_of_index = exact, n_library, id_of_index
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TopK, (*self, self._n_library, ids_of_hits(self._id_of_index, self.indices))
+        ids = ids_of_hits(self._id_of_index, self.indices)
+        return TopK, (self.indices, self._exact_scores, self.scores.dtype, self._n_library, ids)
 
     indices = property(itemgetter(0))
     scores = property(itemgetter(1))
@@ -97,7 +105,8 @@ class TopK(tuple[Array, Array]):
     def to_scipy(self, *, distance: bool = False) -> "csr_array":
         """The hits as a (queries, library rows) graph, as from `Neighbors.to_scipy`."""
         n_queries, k = self.indices.shape
-        return _graph(np.arange(n_queries + 1) * k, self.indices, self.scores, (n_queries, self._n_library), distance)
+        indptr, shape = np.arange(n_queries + 1) * k, (n_queries, self._n_library)
+        return _graph(indptr, self.indices, self._exact_scores, shape, distance, self.scores.dtype)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,9 +180,7 @@ class Neighbors:
 
         Every hit is stored, zeros too, best first: scikit-learn takes the distances as `metric="precomputed"`.
         """
-        graph = _graph(self.indptr, self.indices, self.exact_scores, self.shape, distance)
-        graph.data = graph.data.astype(self.dtype, copy=False)
-        return graph
+        return _graph(self.indptr, self.indices, self.exact_scores, self.shape, distance, self.dtype)
 
     def hits(self) -> Hits:
         """The hits as scored pairs, on the host."""

@@ -59,10 +59,7 @@ def top_k(
     k = checked_k(k)
     operands = search_operands(queries, library, metric)
     indices, scores = exact_top_k(operands, k, device, progress)
-    if operands.dtype != scores.dtype:
-        with backend.place("auto", scores).active():
-            scores = scores.astype(operands.dtype)
-    return TopK(indices, scores, len(operands.y), getattr(operands.y, "ids", None))
+    return TopK(indices, scores, operands.dtype, len(operands.y), operands.y.ids)
 
 
 def exact_top_k(

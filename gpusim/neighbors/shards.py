@@ -39,7 +39,8 @@ class ShardHits:
         if found.k is None or found.threshold > -np.inf:
             return found
         shape = len(found), max(0, min(found.k, found.shape[1] - found.is_self))
-        return TopK(found.indices.reshape(shape), found.scores.reshape(shape), found.shape[1], found.id_of_index)
+        indices, scores = found.indices.reshape(shape), found.exact_scores.reshape(shape)
+        return TopK(indices, scores, found.dtype, found.shape[1], found.id_of_index)
 
 
 def _for_shard(found: Neighbors, shard: Any) -> ShardHits:

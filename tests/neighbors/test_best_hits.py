@@ -86,3 +86,8 @@ def test_top_k_as_a_graph(xp):
     np.testing.assert_array_equal(np.take_along_axis(similarities.toarray(), indices, 1), scores)
     np.testing.assert_array_equal(to_host(found.scores), scores)
     assert top_k(queries, library, k=0).to_scipy().nnz == 0
+
+
+def test_a_float32_distance_is_rounded_once():
+    rows = (np.arange(10) < np.array([[10], [9]])).astype(np.float32)
+    np.testing.assert_array_equal(top_k(rows, k=1).to_scipy(distance=True).data, np.float32([0.1, 0.1]), strict=True)
