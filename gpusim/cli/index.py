@@ -1,5 +1,6 @@
 """`gpusim index`."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -48,16 +49,24 @@ class _Pieces:
 
     def __init__(self, files: InputFiles, paths: tuple[str, ...]) -> None:
         self.files, self.paths, self.current = files, paths, ""
-        self.mapped = {path: files.whole(path) for path in paths if files.formats[path] in MAPPED_FORMATS}
-        self.as_bits = all(_may_be_bits(file.rows) for file in self.mapped.values())
-        id_types = {type(ids[0]) for file in self.mapped.values() if (ids := getattr(file.rows, "ids", None))}
-        has_text = str in id_types or not self.mapped.keys() >= set(paths)
-        self.id_type = str if has_text else int if id_types else None
+        self.as_bits, id_types = True, set[type]()
+        self.held: dict[str, VectorFile] = {}  # the others are opened again, since there may be thousands
+        for path in paths:
+            if files.formats[path] not in MAPPED_FORMATS:
+                id_types.add(str)
+                continue
+            file = files.whole(path)
+            self.as_bits = self.as_bits and _may_be_bits(file.rows)
+            id_types.update(map(type, (getattr(file.rows, "ids", None) or ())[:1]))
+            if not (files.is_file(path) and len(file.rows)):  # a pipe is read once, and an empty file warns once
+                self.held[path] = file
+        self.id_type = str if str in id_types else int if id_types else None
 
     def __iter__(self) -> Iterator[Container]:
         start = 0
         for path in self.paths:
-            for file in [self.mapped[path]] if path in self.mapped else self.files.pieces(path):
+            size = math.inf if self.files.formats[path] in MAPPED_FORMATS else None
+            for file in [self.held[path]] if path in self.held else self.files.pieces(path, size):
                 self.current = file.path
                 for rows in _containers(file, self.as_bits):
                     yield from self._with_ids(rows, start)

@@ -1,5 +1,8 @@
 """`gpusim index` and `gpusim info FILE`."""
 
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +45,16 @@ def test_every_command_gives_what_it_gives_for_the_source(values):
         "pick {0} -k 4",
     ):
         assert table(command.format("x.gpusim")) == table(command.format(source))
+
+
+def test_more_files_than_may_be_open_and_a_pipe():
+    X = np.random.default_rng(0).random((81, 3))
+    for row in range(80):
+        np.save(f"{row:02}.npy", X[row : row + 1])
+    np.save("last", X[80:])
+    command = f"ulimit -n 40; cat last.npy | {shlex.quote(sys.executable)} -m gpusim index ??.npy - -o all.gpusim"
+    subprocess.run(command, shell=True, check=True)
+    same(gpusim.load("all.gpusim").data, X)
 
 
 def test_arrays_are_bits_only_if_all_are():
