@@ -19,6 +19,7 @@ SUITES = (
     "modelling",
     "clusterings",
     "files",
+    "libraries",
     "distributed",
     "survey",
 )

@@ -34,6 +34,17 @@ from rdkit import DataStructs
 hits = FPSim2Engine({path!r}).top_k(DataStructs.CreateFromFPSText({query!r}), 10, 0.0, n_workers={threads})
 print(*hits["mol_id"], *hits["coeff"].astype(float).round(5), sep="\\n")
 """
+LOOP = """
+import time, numpy, gpusim
+rows = gpusim.Fingerprints.from_packed(numpy.load({path!r}))
+library, times = rows[5000:], [time.perf_counter()]
+{step}
+times.append(time.perf_counter())
+for query in rows[:5000]:
+    gpusim.top_k(query, library, k=10)
+    times.append(time.perf_counter())
+print(times[1] - times[0], numpy.diff(times[1:]).max())
+"""
 CAPPED = f"import resource; resource.setrlimit(resource.RLIMIT_DATA, ({CAP_BYTES}, {CAP_BYTES}))\n"
 BUILD = """
 import pathlib
@@ -194,6 +205,20 @@ def small_library(options: Options) -> Iterator[Row]:
     yield against_faiss("top 10, one query in 5,000 Morgan, prepared", queries, library, True)
 
 
+def stalls(options: Options) -> Iterator[Row]:
+    np.save(path := CACHE / "stalls.npy", packed(options.smiles, "morgan", 10_000))
+    with TemporaryDirectory() as first, TemporaryDirectory() as second:
+        (_, theirs), (compiling, ours), (loading, _) = (
+            map(
+                float,
+                run_python(LOOP.format(path=str(path), step=step), os.environ | {"NUMBA_CACHE_DIR": cache}).split(),
+            )
+            for step, cache in (("pass", first), ("library.prepare()", second), ("library.prepare()", second))
+        )
+    yield Row("the longest of 5,000 single queries after prepare, empty kernel cache", ours, "unprepared", theirs, 100)
+    yield Row("prepare, with its kernels cached", loading, "with an empty cache", compiling, None)
+
+
 def building_counts(options: Options) -> Iterator[Row]:
     from rdkit import Chem
     from rdkit.Chem import rdFingerprintGenerator as generators
@@ -220,4 +245,4 @@ def building_counts(options: Options) -> Iterator[Row]:
         )
 
 
-GROUPS = [first_answer, first_command, mapped_searches, fifty_million, small_library, building_counts]
+GROUPS = [first_answer, first_command, mapped_searches, fifty_million, small_library, stalls, building_counts]
