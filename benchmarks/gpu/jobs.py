@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 import gpusim
-from gpusim import Fingerprints, backend
+from gpusim import Fingerprints, Vectors, backend
+from gpusim.container import Container
+from gpusim.fingerprints import CountFingerprints
 from gpusim.runtime import pricing
 
 from .. import harness
@@ -20,10 +22,10 @@ from ..harness import Row
 from . import REHEARSAL, SKIPPED
 
 SIDE, QUERIES, LIBRARY, CLUSTERED, LABELS = 32_768, 100_000, 1_000_000, 500_000, 1_000_000_000
-COMPARED, SECONDS = 20_000, 0.3
+COMPARED, REDUCED, SECONDS = 20_000, 50_000, 0.3
 if REHEARSAL:
     SIDE, QUERIES, LIBRARY, CLUSTERED, LABELS = 128, 40, 500, 200, 4_000
-    COMPARED, SECONDS = 1_500, 0
+    COMPARED, REDUCED, SECONDS = 1_500, 300, 0
 TARGET = "target for an H100"
 
 
@@ -77,11 +79,32 @@ def _close(ours: Any, theirs: Any) -> bool:
     return np.allclose(backend.to_host(ours[-64:]), theirs[-64:].cpu().numpy(), rtol=0, atol=1e-6)
 
 
+def _against_the_cpu(host: Container, jobs: dict[str, Callable[..., Any]], tolerance: float = 0) -> Iterator[Row]:
+    """Each `job(rows, device)` gives a list of results, which must agree."""
+
+    def agree(ours: Any, theirs: Any) -> bool:
+        pairs = ((backend.to_host(a), b) for a, b in zip(ours, theirs, strict=True))
+        return all(np.allclose(a, b, tolerance, tolerance) if tolerance else np.array_equal(a, b) for a, b in pairs)
+
+    card = host.to("cuda")
+    for name, job in jobs.items():
+        ours, theirs = partial(job, card, "cuda"), partial(job, host, "cpu")
+        yield _race(f"{name}, {len(host):,} × {host.shape[1]:,}", ours, 'device="cpu"', theirs, agree, None)
+
+
+def _require_equal(found: Any, expected: np.ndarray) -> None:
+    """A spot check, so that no time is recorded for a wrong result."""
+    np.testing.assert_array_equal(backend.to_host(found), expected)
+
+
 def matrix(molecules: Fingerprints) -> Iterator[Row]:
     xp, rows = backend.require_gpu(), _on_card(molecules, SIDE)
+    host = rows.to("cpu")
     for dtype, target in (np.float32, 2e-3), (np.float64, 4e-3):
         job = f"Tanimoto matrix, {SIDE:,}², {dtype.__name__}"
         seconds = _time(lambda dtype=dtype: gpusim.pairwise_similarity(rows, dtype=dtype))
+        expected = gpusim.pairwise_similarity(host[-8:], host, dtype=dtype, device="cpu")
+        _require_equal(gpusim.pairwise_similarity(rows, dtype=dtype)[-8:], expected)
         yield Row(job, seconds, TARGET, target)
         yield Row(job, seconds, "writing zeros", _time(lambda dtype=dtype: xp.zeros((SIDE, SIDE), dtype)), 1 / 1.4)
 
@@ -89,15 +112,19 @@ def matrix(molecules: Fingerprints) -> Iterator[Row]:
 def searches(molecules: Fingerprints) -> Iterator[Row]:
     library, queries = _on_card(molecules, LIBRARY), _on_card(molecules, QUERIES, LIBRARY)
     seconds = _time(lambda: gpusim.top_k(queries, library, k=10))
+    host = library.to("cpu")
+    expected = gpusim.top_k(queries[-8:].to("cpu"), host, k=10, device="cpu")[0]
+    _require_equal(gpusim.top_k(queries, library, k=10)[0][-8:], expected)
     yield Row(f"top 10, {QUERIES:,} × {LIBRARY:,}", seconds, TARGET, 0.2)
     seconds = _time(lambda: gpusim.threshold_search(library, threshold=0.7))
+    hits = gpusim.threshold_search(host[-1], host, threshold=0.7, device="cpu").indices
+    _require_equal(gpusim.threshold_search(library, threshold=0.7)[-1][0], hits[hits != LIBRARY - 1])
     yield Row(f"threshold 0.7, {LIBRARY:,} against itself", seconds, TARGET, 1.0)
 
 
 def main_job(molecules: Fingerprints) -> Iterator[Row]:
     """The matrix, searches, Butina and a comparison. Each must equal the CPU's result, bit for bit."""
     host = molecules[:COMPARED]
-    card = host.to("cuda")
 
     def compared(rows: Fingerprints, device: str) -> list[Any]:
         loose, tight = (gpusim.butina(rows, threshold=threshold, device=device) for threshold in (0.4, 0.6))
@@ -107,18 +134,55 @@ def main_job(molecules: Fingerprints) -> Iterator[Row]:
         found = gpusim.threshold_search(rows, threshold=0.4, device=device)
         return [found.indptr, found.indices, found.scores]
 
-    def equal(ours: Any, theirs: Any) -> bool:
-        return all(np.array_equal(backend.to_host(a), b) for a, b in zip(ours, theirs, strict=True))
-
     jobs = {
         "matrix": lambda rows, device: [gpusim.pairwise_similarity(rows, device=device)],
         "top 10": lambda rows, device: gpusim.top_k(rows, k=10, device=device),
         "threshold 0.4": hits,
         "Butina at 0.4 and 0.6, compared": compared,
     }
-    for name, job in jobs.items():
-        ours, theirs = partial(job, card, "cuda"), partial(job, host, "cpu")
-        yield _race(f"{name}, {len(host):,} against themselves", ours, 'device="cpu"', theirs, equal, None)
+    return _against_the_cpu(host, jobs)
+
+
+def reductions(molecules: Fingerprints) -> Iterator[Row]:
+    """Their sums are taken in another order on a card."""
+    host = _take(molecules, REDUCED)
+    weights, labels = np.random.default_rng(0).random(REDUCED), np.arange(REDUCED) % (REDUCED // 20)
+
+    def product(rows: Fingerprints, device: str) -> list[Any]:
+        return [gpusim.similarity_operator(rows, device=device) @ backend.to_device(weights, device)]
+
+    yield from _against_the_cpu(
+        host, {"histogram": lambda rows, device: gpusim.similarity_histogram(rows, device=device)}
+    )
+    jobs = {"K @ v": product, "silhouette": lambda rows, device: [gpusim.silhouette(rows, labels, device=device)]}
+    yield from _against_the_cpu(host, jobs, 1e-9)
+
+
+def counts(molecules: Fingerprints) -> Iterator[Row]:
+    """An FPS file has no counts, so each set bit gets a random one, 1.6 on average, as in Morgan fingerprints."""
+    from scipy.sparse import csr_array
+
+    matrix = csr_array(_take(molecules, COMPARED).to_dense())
+    matrix.data = np.random.default_rng(0).geometric(1 / 1.6, matrix.nnz)
+    jobs = {
+        "matrix of counts": lambda rows, device: [gpusim.pairwise_similarity(rows, device=device)],
+        "top 10 of counts": lambda rows, device: gpusim.top_k(rows, k=10, device=device),
+        "paired counts": lambda rows, device: [gpusim.paired_similarity(rows[:-1], rows[1:], device=device)],
+    }
+    return _against_the_cpu(CountFingerprints.from_dense(matrix), jobs)
+
+
+def vectors(molecules: Fingerprints) -> Iterator[Row]:
+    host = Vectors(np.random.default_rng(0).standard_normal((QUERIES, 384), np.float32))
+    search = partial(gpusim.top_k, k=10, metric="cosine")
+    jobs = {
+        "top 10 cosine, one query": lambda rows, device: search(rows[:1], rows, device=device),
+        "top 10 cosine, a fiftieth as queries": lambda rows, device: search(rows[::50], rows, device=device),
+    }
+    yield from _against_the_cpu(host, jobs)
+    paired = partial(gpusim.paired_similarity, metric="cosine")
+    jobs = {"paired cosine": lambda rows, device: [paired(rows[:-1], rows[1:], device=device)]}
+    yield from _against_the_cpu(host, jobs, 1e-6)
 
 
 def cosine(molecules: Fingerprints) -> Iterator[Row]:
@@ -221,7 +285,7 @@ def butina_against_nvmolkit(molecules: Fingerprints) -> Iterator[Row]:
     )
 
 
-_IN_ORDER = [matrix, searches, main_job, cosine, labels, host_input]
+_IN_ORDER = [matrix, searches, main_job, cosine, labels, reductions, vectors, host_input]
 _IN_ORDER += [top_k_against_pytorch, labels_against_torchmetrics, matrix_against_nvmolkit, butina_against_nvmolkit]
 GROUPS = {group.__name__: group for group in _IN_ORDER}
 

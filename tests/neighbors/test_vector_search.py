@@ -116,3 +116,5 @@ def test_subnormal_float32(engine):
     for given in engine.asarray(rows), Vectors(engine.asarray(rows)):
         close(to_host(gpusim.pairwise_similarity(given, metric="cosine")), expected, rtol=1e-7)
         check(rows[:3], given, rows, "tanimoto", k=3)
+    mask, map_ = engine.asarray(np.float32([[[1, 1, 0]], [[0.5, 2**-140, 0.5]]]))
+    assert gpusim.pairwise_similarity(mask, map_, metric="continuous_dice").item() == pytest.approx(2 / 3)

@@ -9,7 +9,8 @@ from .steps import clipped, row_sums
 
 
 def _signs(block: Any) -> Any:
-    return (block > 0).astype(block.dtype)
+    # A softmax leaves subnormal values, which count. A GPU finds them above 0 only as integers.
+    return ((block.view("i4") if backend.flushes(block) else block) > 0).astype(block.dtype)
 
 
 class MaskedProduct(Product):
