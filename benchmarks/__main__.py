@@ -15,6 +15,7 @@ SUITES = (
     "paired",
     "vectors",
     "search",
+    "counts",
     "reductions",
     "modelling",
     "clusterings",

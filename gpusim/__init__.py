@@ -14,7 +14,7 @@ from .clusterings import (
     norm_confmat,
     pairwise_agreement,
 )
-from .fingerprints import Fingerprints
+from .fingerprints import CountFingerprints, Fingerprints
 from .fingerprints.molecules import fingerprint_molecules
 from .io import load, read_fps, read_sdf, read_smiles, write_fps
 from .metrics import Metric, Tversky
@@ -40,6 +40,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ButinaClusters",
     "Comparison",
+    "CountFingerprints",
     "Fingerprints",
     "FowlkesMallowsCurve",
     "Matching",

@@ -226,7 +226,7 @@ class NamedMetric(Metric):
 
 @dataclass(frozen=True)
 class Tversky:
-    """The Tversky index, as a value for `metric=`: xy / (xy + α(xx − xy) + β(yy − xy)), on bits.
+    """The Tversky index, as a value for `metric=`: xy / (xy + α(xx − xy) + β(yy − xy)), on bits or counts.
 
     `alpha` weighs the bits that only the query has, and `beta` those that only the library row has. (1, 1) is
     Tanimoto and (0.5, 0.5) is Dice. The score is 0 when the denominator is.

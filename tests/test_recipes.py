@@ -111,6 +111,9 @@ def test_stability_and_consensus():
     truth = np.arange(60) // 15
     clusterings = [np.roll(truth * (run + 1) % 7, shift) for run, shift in enumerate((0, 0, 0, 2, -3))]
     found = run("Stability and consensus of clusterings", clusterings=clusterings)
-    scores = [metrics.adjusted_rand_score(*np.array([a, b])[:, (a >= 0) & (b >= 0)]) for a, b in combinations(found["runs"], 2)]
+    scores = [
+        metrics.adjusted_rand_score(*np.array([a, b])[:, (a >= 0) & (b >= 0)])
+        for a, b in combinations(found["runs"], 2)
+    ]
     assert found["stability"] == pytest.approx(np.mean(scores))
     assert metrics.adjusted_rand_score(truth, found["consensus"]) == 1

@@ -114,7 +114,7 @@ def test_compiled_bins_are_numpys():
         if np.diff(edges).all() and (cells := Cells.between(edges)):
             near = [edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf), [-np.inf, -1e300, 1e300]]
             scores = np.concatenate([*near, random.uniform(edges[0], edges[-1], 600)])
-            same(cells.count(scores), np.histogram(scores, edges)[0])
+            same(cells.counts(scores), np.histogram(scores, edges)[0])
             n_compiled += 1
     assert n_compiled > 100
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..backend import Namespace
-from ..fingerprints import Fingerprints
+from ..fingerprints import CountFingerprints, Fingerprints
 from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric
-from ..rows import Rows, awaits_packing
+from ..rows import Rows, are_bits, awaits_packing
 from ..runtime.progress import Advance, silent
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -33,9 +33,15 @@ class Job:
         return _holds_bits(self.x) and _holds_bits(self.y)
 
     @property
+    def on_counts(self) -> bool:
+        """Whether the rows are count fingerprints, or bits so wide and sparse that they are best taken as those."""
+        x, y = self.x, self.y
+        return isinstance(x, CountFingerprints) or ((x.is_sparse or y.is_sparse) and are_bits(x) and are_bits(y))
+
+    @property
     def is_sparse(self) -> bool:
         """Whether this is a sparse product, which only the host makes."""
-        return self.x.is_sparse or self.y.is_sparse
+        return (self.x.is_sparse or self.y.is_sparse) and not self.on_counts
 
     @property
     def mirrored(self) -> bool:

@@ -1,8 +1,10 @@
 """The one place that chooses where a job runs, and on which engine."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TypeVar
+from importlib import import_module
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from ..rows import Operands, Vectors
 from ..runtime import jit, pricing
 from ..runtime.threads import get_num_threads
 from .base import MAX_BITS, Job
+from .counts import OnCounts
 from .engine import Engine
 from .gemm import Gemm
 from .pieces import InPieces
@@ -29,6 +32,7 @@ READ_PER_VALUE, CONVERT_PER_VALUE = 1e-10, 1e-9
 # Turning a saved library's planes back into rows, as a GPU needs them, takes as long as copying them this many times.
 READ_ROWS_COST = 6
 FEW_QUERIES = 16
+HEAD_BITS = 2048  # typical, for count fingerprints
 
 GEMM = Gemm()
 SEARCHES = ("top k", "threshold")
@@ -43,54 +47,68 @@ def place(device: DeviceOption, operands: Operands, result_bytes: int = 0, n_pai
     if n_pairs * x.shape[1] * GEMM_PER_PRODUCT <= backend.GPU_CALL_SECONDS:  # too small to be worth an estimate
         return backend.place(device, x.anchor, y.anchor)
     job = Job(x, y, operands.is_self, operands.metric)
-    seconds = 0 if job.is_sparse else n_pairs * x.shape[1] * (PLANES_PER_PRODUCT if job.on_bits else GEMM_PER_PRODUCT)
+    per_product = PLANES_PER_PRODUCT if job.on_bits or job.on_counts else 0 if job.is_sparse else GEMM_PER_PRODUCT
+    seconds = n_pairs * (HEAD_BITS if job.on_counts else x.shape[1]) * per_product
     if seconds > backend.GPU_CALL_SECONDS:
         seconds /= get_num_threads()
     copied = x.nbytes + y.nbytes * (READ_ROWS_COST if job.reads_planes else 1) + result_bytes
     return backend.place(device, x.anchor, y.anchor, cpu_seconds=seconds, copied_bytes=copied)
 
 
-@cache
-def _compiled_engine(takes_bits: bool) -> Engine:
-    from .cpu import Cpu, FusedGemm
+class _Plain(NamedTuple):
+    """The best engine that needs no Numba, the time that Numba would save, and its price for that."""
 
-    return Cpu() if takes_bits else FusedGemm()
+    engine: Engine
+    seconds: float
+    price: float
+
+
+def _product_of(job: Job) -> str:
+    """Which kernels could serve the job: those for "bits", for "counts", or for "reals", which take anything."""
+    if job.on_bits:
+        return "bits" if 0 < job.x.shape[1] <= MAX_BITS and job.metric.compilable else "reals"
+    return "counts" if job.on_counts else "reals"
+
+
+def _plain(job: Job, product: str, is_search: bool, n_pairs: float) -> _Plain:
+    width, seconds = HEAD_BITS if product == "counts" else job.x.shape[1], n_pairs * FORMULA_PER_PAIR
+    if product != "reals" or job.on_bits:
+        on_gemm = GEMM_PER_CALL + width * (n_pairs * GEMM_PER_PRODUCT + (len(job.x) + len(job.y)) * UNPACK_PER_BIT)
+        if job.reads_planes and (on_file := FilePlanes.seconds(job, is_search, n_pairs)) < seconds + on_gemm:
+            kernels_read_all = product == "reals" or (not is_search and len(job.x) <= FEW_QUERIES)
+            return _Plain(FilePlanes(), on_file, math.inf if kernels_read_all else pricing.LARGE_COMPILE)
+        if product != "reals":
+            engine = OnCounts(GEMM, GEMM.steps) if product == "counts" else GEMM
+            return _Plain(engine, seconds + on_gemm, pricing.LARGE_COMPILE)
+    elif isinstance(job.y, Vectors) and not job.is_sparse:  # kernels read rows as they are, and filter in integers
+        per_value = READ_PER_VALUE if job.y.data.dtype.char in "fd" else CONVERT_PER_VALUE
+        seconds += width * (len(job.y) * per_value + n_pairs * GEMM_PER_PRODUCT / 3)
+        return _Plain(GEMM, seconds, pricing.LARGE_COMPILE if is_search else pricing.SMALL_COMPILE)
+    return _Plain(GEMM, seconds, pricing.SMALL_COMPILE)
+
+
+@cache
+def _engines(package: str) -> Callable[[Job, str], Engine]:
+    return import_module(f"{__package__}.{package}").engine_for
 
 
 def run(job: Job, reduction: str, task: Callable[[Engine], Result], n_pairs: float | None = None) -> Result:
     """Give `task` the fastest engine for a job of `n_pairs` (by default, all), counting the wait for its kernels."""
-    metric, width = job.metric, job.x.shape[1]
-    takes_bits = job.on_bits and 0 < width <= MAX_BITS and metric.compilable
-    searches_file = job.reads_planes and reduction in SEARCHES
+    product, is_search = _product_of(job), reduction in SEARCHES
+    searches_file = is_search and job.reads_planes
 
     def use(engine: Engine, reads_rows_of_y: bool = True) -> Result:
         return task(InPieces.if_needed(engine, job, reads_rows_of_y))
 
-    if job.xp is not np and not job.is_sparse:
-        from .cuda import Cuda, Reals
-
-        return use(Cuda() if takes_bits else Reals())
-
     def compiled() -> Result:
         jit.require_numba()
-        return use(_compiled_engine(takes_bits), not (takes_bits and searches_file))
+        return use(_engines("cpu")(job, product), not (product == "bits" and searches_file))
 
-    n_pairs = len(job.x) * len(job.y) if n_pairs is None else n_pairs
-    seconds, price, plain = n_pairs * FORMULA_PER_PAIR, pricing.SMALL_COMPILE, partial(use, GEMM)
-    if job.on_bits:
-        on_gemm = GEMM_PER_CALL + width * (n_pairs * GEMM_PER_PRODUCT + (len(job.x) + len(job.y)) * UNPACK_PER_BIT)
-        if (
-            job.reads_planes
-            and (on_file := FilePlanes.seconds(job, reduction in SEARCHES, n_pairs)) < seconds + on_gemm
-        ):
-            plain, seconds, on_gemm = partial(use, FilePlanes(), False), on_file, 0
-            if not takes_bits or (not searches_file and len(job.x) <= FEW_QUERIES):  # kernels would read every row
-                return plain()
-        if takes_bits:
-            seconds, price = seconds + on_gemm, pricing.LARGE_COMPILE
-    elif isinstance(job.y, Vectors) and not job.is_sparse:  # kernels read rows as they are, and filter in integers
-        per_value = READ_PER_VALUE if job.y.data.dtype.char in "fd" else CONVERT_PER_VALUE
-        seconds += width * (len(job.y) * per_value + n_pairs * GEMM_PER_PRODUCT / 3)
-        price = pricing.LARGE_COMPILE if reduction in SEARCHES else price
-    family = takes_bits, reduction, metric.expression
-    return pricing.fastest((*family, "file") if searches_file else family, seconds, compiled, plain, price)
+    if job.xp is not np and not job.is_sparse:
+        return use(_engines("cuda")(job, product))
+    plain = _plain(job, product, is_search, len(job.x) * len(job.y) if n_pairs is None else n_pairs)
+    without = partial(use, plain.engine, not isinstance(plain.engine, FilePlanes))
+    if plain.price == math.inf:
+        return without()
+    family = product, reduction, job.metric.expression, searches_file
+    return pricing.fastest(family, plain.seconds, compiled, without, plain.price)

@@ -39,8 +39,8 @@ class CountFingerprints(Container):
 
     Examples
     --------
-    >>> from gpusim.fingerprints import CountFingerprints
-    >>> counted = CountFingerprints.from_dense([[2, 0, 1], [0, 5, 0]], ids=["a", "b"])
+    >>> import gpusim
+    >>> counted = gpusim.CountFingerprints.from_dense([[2, 0, 1], [0, 5, 0]], ids=["a", "b"])
     >>> counted.counts, counted[1].keys, counted[1].ids
     (array([3, 5]), array([1], dtype=uint64), ['b'])
     """

@@ -10,7 +10,7 @@ import numpy as np
 from .. import backend, engines
 from ..backend import Array
 from ..engines import Job
-from ..fingerprints import Fingerprints
+from ..fingerprints import CountFingerprints, Fingerprints
 from ..metrics import MetricOption, resolve
 from ..rows import Operands, Rows
 from ..runtime.progress import ProgressOption, reporting
@@ -114,7 +114,7 @@ def butina(
 def _distinct(operands: Operands, threshold: float) -> tuple[Rows, np.ndarray, np.ndarray]:
     """The rows to search, their indices, and each row's place among them. The last copy stands for all."""
     x, everything = operands.x, np.arange(len(operands.x))
-    if isinstance(x, Fingerprints) and x.n_bits and len(x) >= MIN_ROWS_TO_MERGE:
+    if isinstance(x, Fingerprints | CountFingerprints) and x.shape[1] and len(x) >= MIN_ROWS_TO_MERGE:
         copies = last_copies(x, operands.metric, threshold)
         is_kept = copies == everything
         # Merging copies the rows and forgoes what they have prepared, so it must save many hits.

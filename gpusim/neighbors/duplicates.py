@@ -9,12 +9,14 @@ from .. import backend, engines
 from ..backend import Array
 from ..engines import Job
 from ..engines.hits import Best
-from ..fingerprints import Fingerprints, bits
+from ..fingerprints import CountFingerprints, Fingerprints, bits
 from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric
 from ..rows import Rows
+from ..runtime.threads import spans
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+HOST_BYTES, DEVICE_BYTES = 1 << 18, 1 << 27  # hashed at a time
 # A top k looks for copies in the whole library if a sample has this many, and the job is large enough to ask.
 SAMPLE_ROWS, SAMPLE_COPIES = 512, 8
 MIN_QUERIES, MIN_PAIRS = 16, 1 << 22
@@ -25,36 +27,46 @@ def _raw(block: Array) -> Array:
     return backend.namespace(block).ascontiguousarray(block).view(f"u{min(4, block.itemsize)}")
 
 
-def _hashes(data: Array) -> np.ndarray:
-    xp, width = backend.namespace(data), _raw(data[:1]).shape[1]
-    multipliers = (2 * xp.arange(width, dtype=np.uint64) + np.uint64(1)) ** 3 * GOLDEN_RATIO
-    hashes = np.empty(len(data), np.uint64)
-    for rows in bits.row_chunks(data, 4 * width):
-        raw = _raw(data[rows])
-        hashes[rows] = backend.to_host(raw @ multipliers if xp is np else (raw * multipliers).sum(axis=1))
+def _hashes(rows: Rows) -> np.ndarray:
+    hashes, xp = np.empty(len(rows), np.uint64), backend.namespace(rows.anchor)
+    for span in spans(len(rows), (HOST_BYTES if xp is np else DEVICE_BYTES) * len(rows) // rows.nbytes):
+        if isinstance(part := rows[span], CountFingerprints):
+            mixed = (part.keys + np.uint64(1)) * GOLDEN_RATIO
+            sums = xp.concatenate([xp.zeros(1, np.uint64), ((mixed ^ mixed >> np.uint64(29)) * part.values).cumsum()])
+            hashes[span] = backend.to_host(sums[part.indptr[1:]] - sums[part.indptr[:-1]])
+        else:
+            raw = _raw(part.arrays[0])
+            multipliers = (2 * xp.arange(raw.shape[1], dtype=np.uint64) + np.uint64(1)) ** 3 * GOLDEN_RATIO
+            hashes[span] = backend.to_host(raw @ multipliers if xp is np else (raw * multipliers).sum(axis=1))
     return hashes
+
+
+def _differ(a: Rows, b: Rows) -> np.ndarray:
+    """Whether each row of `a` may differ from the same row of `b`."""
+    if isinstance(a, CountFingerprints):  # hashes so seldom collide that one verdict serves all the rows
+        return np.full(len(a), not all(map(backend.namespace(a.anchor).array_equal, a.arrays, b.arrays)))
+    return backend.to_host((_raw(a.arrays[0]) != _raw(b.arrays[0])).any(axis=1))
 
 
 def _last_equal(rows: Rows) -> np.ndarray:
     """For each row, the last one that has the same bytes. It may miss some, and give the row itself."""
     copies = np.arange(len(rows))
+    rows = Fingerprints(rows.words, rows.n_bits) if isinstance(rows, Fingerprints) else rows.without_ids()  # read once
     if rows.is_sparse or not rows.shape[1]:
         return copies
-    (data,) = rows.arrays
-    hashes = _hashes(data)
+    hashes = _hashes(rows)
     order = hashes.argsort()
     starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[:1]]))
     copies[order] = np.repeat(np.maximum.reduceat(order, starts), np.diff(starts, append=len(order)))
-    suspects = np.flatnonzero(copies != np.arange(len(data)))
-    for span in bits.row_chunks(suspects, data.shape[1]):
+    suspects = np.flatnonzero(copies != np.arange(len(rows)))
+    for span in bits.row_chunks(suspects, rows.nbytes // len(rows) // 8):
         chosen = suspects[span]
-        mine, theirs = (_raw(data[backend.move(at, backend.namespace(data))]) for at in (chosen, copies[chosen]))
-        collided = chosen[backend.to_host((mine != theirs).any(axis=1))]
+        collided = chosen[_differ(rows[chosen], rows[copies[chosen]])]
         copies[collided] = collided
     return copies
 
 
-def last_copies(fingerprints: Fingerprints, metric: Metric, least: float) -> np.ndarray:
+def last_copies(fingerprints: Fingerprints | CountFingerprints, metric: Metric, least: float) -> np.ndarray:
     """For each row, the last row that equals it and is its neighbour; else the row itself."""
     copies = _last_equal(fingerprints)
     rows = np.flatnonzero(copies != np.arange(len(copies)))

@@ -24,7 +24,8 @@ MIN_ROUND, MAX_LEADER_ROUND, MAX_MAXMIN_ROUND = 256, 4096, 750
 def _whole_set(operands: Operands, xp: Namespace, advance: Advance) -> Job:
     """The set against itself, checked, and copied to the GPU once if there is room for every round's subsets."""
     x, data = operands.x, storage(operands.x)
-    if xp is not np and isinstance(data, np.ndarray) and data.dtype.isnative and backend.fits(xp, 4 * data.nbytes):
+    is_dense = isinstance(data, np.ndarray) and data.dtype.isnative and len(x.arrays) == 1
+    if xp is not np and is_dense and backend.fits(xp, 4 * data.nbytes):
         x = to_card(x)
     job = Job(x, x, True, operands.metric, xp, advance)
     engines.check_values(job)

@@ -10,7 +10,7 @@ import numpy as np
 from .. import backend
 from ..backend import DeviceOption
 from ..container import Container
-from ..fingerprints import Fingerprints
+from ..fingerprints import CountFingerprints, Fingerprints
 from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric, MetricOption, resolve
 from ..rows import Vectors
@@ -29,6 +29,8 @@ def _probes(rows: Container, metric: Metric) -> Iterator[Any]:
     if isinstance(rows, Fingerprints):
         for n_set in dict.fromkeys(min(n_set, rows.n_bits // 2) for n_set in PROBE_BITS):
             yield Fingerprints.from_dense([np.arange(rows.n_bits) < n_set])
+    elif isinstance(rows, CountFingerprints):  # the head's bits are some of a row's total
+        yield from (rows[at] for at in dict.fromkeys((int(rows.counts.argmin()), int(rows.counts.argmax()))))
     elif isinstance(rows, Vectors) and not rows.is_sparse:
         row = backend.to_host(rows[:1].data)
         for dtype in dict.fromkeys((row.dtype.name, "float32", "float64")):

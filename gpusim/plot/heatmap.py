@@ -6,9 +6,9 @@ import numpy as np
 
 from .. import backend
 from ..clusterings.inputs import by_cluster
-from ..fingerprints import Fingerprints
+from ..container import Container
 from ..metrics import MetricOption, resolve
-from ..rows import Rows, as_numbers, as_operands
+from ..rows import Rows, Vectors, as_numbers, as_operands
 from ..similarity import pairwise_similarity
 from .canvas import MAX_NAMED_TICKS, Axes, add_colorbar, axes_or_new, name_ticks
 
@@ -48,7 +48,7 @@ class _Scores:
         if metric == "precomputed":
             self._matrix = as_numbers(X, "X")
             self.shape, self.name = self._matrix.shape, "similarity"
-            if Y is not None or isinstance(X, Fingerprints) or self.shape != self.shape[:1] * 2:
+            if Y is not None or isinstance(self._matrix, Container) or self.shape != self.shape[:1] * 2:
                 raise ValueError('with metric="precomputed", X must be a square matrix, and Y left out')
             self.ids = [None, None]
         else:
@@ -69,7 +69,7 @@ class _Scores:
 
 
 def _take(side: Rows, rows: np.ndarray) -> Any:
-    return side[rows] if isinstance(side, Fingerprints) else side[rows].data
+    return side[rows].data if isinstance(side, Vectors) else side[rows]
 
 
 def _outline(ax: Axes, sizes: np.ndarray) -> None:

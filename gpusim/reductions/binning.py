@@ -61,7 +61,7 @@ class Cells(NamedTuple):
         cuts[cells] = edges
         return cls(low, float(scale), cuts, 2 * cells + 1) if np.diff(cells).all() else None
 
-    def count(self, scores: np.ndarray) -> np.ndarray:
+    def counts(self, scores: np.ndarray) -> np.ndarray:
         counts, halves = np.zeros(2 * len(self.cuts) * COPIES, np.uint32), np.empty(CHUNK, np.uint16)
         _count(scores, self.low, self.scale, self.cuts, halves, halves.view(np.uint64), counts)
         return np.add.reduceat(counts, COPIES * self.starts, dtype=np.int64)[:-1]

@@ -124,4 +124,4 @@ def _histogram(edges: np.ndarray, tiles: Tiles) -> Array:
     if xp is not np or not (cells := Cells.between(edges)):
         return by_array_code()
     seconds = len(job.x) * len(job.y) / (1 + job.is_self) * NUMPY_SECONDS_PER_SCORE
-    return pricing.fastest("histogram", seconds, partial(counted, cells.count), by_array_code)
+    return pricing.fastest("histogram", seconds, partial(counted, cells.counts), by_array_code)

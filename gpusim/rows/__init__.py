@@ -3,6 +3,7 @@
 from .coerce import (
     Operands,
     Rows,
+    are_bits,
     as_numbers,
     as_operands,
     awaits_packing,
@@ -18,6 +19,7 @@ __all__ = [
     "Operands",
     "Rows",
     "Vectors",
+    "are_bits",
     "as_numbers",
     "as_operands",
     "awaits_packing",

@@ -13,9 +13,10 @@ from ..fingerprints.molecules import fingerprinted
 from ..fp_types import require_one_type
 from ..metrics import Metric
 from . import rdkit_vectors
+from .counted import counted_sides
 from .vectors import Vectors
 
-Rows = Fingerprints | Vectors
+Rows = Fingerprints | CountFingerprints | Vectors
 
 # Sparse bits are packed up to this width, unless the result would be large and outgrow the input.
 MAX_PACKED_SPARSE_WIDTH, SMALL_BYTES = 1 << 14, 64 << 20
@@ -94,13 +95,11 @@ def _bits_of(vectors: Vectors) -> Fingerprints | bool:
 
 
 def _as_rows(numbers: Any, name: str, one_row_allowed: bool, max_packed_bytes: float) -> Rows:
-    if isinstance(numbers, Fingerprints):
+    if isinstance(numbers, Fingerprints | CountFingerprints):
         return numbers
     if isinstance(numbers, Vectors):  # they score as their array would, so 0 and 1 are packed here too, once
         found = numbers.all_bits or numbers.prepared("bits", _bits_of)
         return numbers.as_argument(name, found) if isinstance(found, bool) else found
-    if isinstance(numbers, CountFingerprints):
-        raise TypeError(f"{name} is CountFingerprints, which no engine takes yet")
     if numbers.shape == (0,):
         numbers = numbers.reshape(0, 0)
     elif numbers.ndim == 1 and one_row_allowed:
@@ -128,8 +127,8 @@ def packed(rows: Rows) -> Rows:
     return Fingerprints.from_dense(storage(rows), ids=rows.ids, fp_type=rows.fp_type)
 
 
-def _are_bits(rows: Rows) -> bool:
-    return isinstance(rows, Fingerprints) or rows.all_bits
+def are_bits(rows: Rows) -> bool:
+    return isinstance(rows, Fingerprints) or (isinstance(rows, Vectors) and rows.all_bits)
 
 
 def _require_bits(rows: Rows, reason: str) -> None:
@@ -157,11 +156,13 @@ def as_operands(
     given_y = given_x if Y is None else coerced(Y, names[1])
     x = _as_rows(given_x, names[0], Y is not None, max_packed_bytes)
     y = x if Y is None else _as_rows(given_y, names[1], True, max_packed_bytes)
+    if isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints):
+        x, y = counted_sides(x, y, metric, names)
     _check_comparable(x, y, names)
     for rows in (x, y) if metric.bits_only else ():
         _require_bits(rows, f"for {metric.name}")
     if metric.masked:
         _require_bits(x, f"as the mask of {metric.name}")
-    if _are_bits(x) and _are_bits(y):
+    if are_bits(x) and are_bits(y):
         metric = metric.on_bits()
     return Operands(x, y, Y is None, metric, score_dtype(given_x, given_y))

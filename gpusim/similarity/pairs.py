@@ -64,7 +64,7 @@ def dice(a: Any, b: Any, *, device: DeviceOption = None) -> float:
 def tanimoto(a: Any, b: Any, *, device: DeviceOption = None) -> float:
     """The Tanimoto coefficient of two vectors, a·b / (a·a + b·b − a·b); 0 if both are zero.
 
-    The formula is the same for counts and reals. RDKit's form for counts, Σmin / Σmax, is another metric.
+    On `CountFingerprints` and RDKit's count vectors it is RDKit's Σmin / Σmax.
 
     Examples
     --------

@@ -60,7 +60,7 @@ def test_copies_count_as_one_row_with_a_weight(xp, metric, threshold, reordering
     X = random_bits(4, 120, 14)[random.zipf(1.2, 300) % 120]
     monkeypatch.setattr(sys.modules["gpusim.neighbors.butina"], "MIN_ROWS_TO_MERGE", 1)
     if colliding:
-        monkeypatch.setattr(duplicates, "_hashes", lambda words: to_host(words)[:, 0] % 23)
+        monkeypatch.setattr(duplicates, "_hashes", lambda rows: to_host(rows.words)[:, 0] % 23)
     expected = rdkit_butina(bit_matrix(X, X, metric), threshold, reordering)
     check(butina(xp.asarray(X), threshold=threshold, metric=metric, reordering=reordering), expected)
 

@@ -118,13 +118,6 @@ def test_equals_rdkit(kernels, kind):
     np.testing.assert_allclose(pairwise_similarity(fps[:20], fps, metric=Tversky(0.9, 0.1)), tversky, atol=1e-15)
 
 
-def test_rdkit_counts():
-    fps = molecules("counts", 12)
-    keys = sorted({key for fp in fps for key in fp.GetNonzeroElements()})
-    dense = [[fp.GetNonzeroElements().get(key, 0) for key in keys] for fp in fps]
-    same(pairwise_similarity(fps), exact_matrix(dense, dense, "tanimoto"))
-
-
 @pytest.mark.parametrize("metric", REAL_METRICS)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, np.int8, np.uint8, np.int64])
 def test_real_vectors_match_fractions(engine, small_tiles, metric, dtype):

@@ -169,7 +169,6 @@ def test_two_volumes_are_sent_here():
         gpusim.dice(np.ones((2, 2, 2)), np.ones((2, 2, 2)))
 
 
-@pytest.mark.skip("no engine takes counts yet")
 @pytest.mark.parametrize("folded", [True, False])
 def test_counts_give_rdkits_values(engine, folded):
     from rdkit import Chem, DataStructs

@@ -11,12 +11,14 @@ share out the work.
 import numpy as np
 
 from ..base import Job
+from ..counts import OnCounts, counted
 from ..engine import Engine
 from ..gemm import Gemm, Product
 from ..rowwise.products import KernelProduct, Scan
 from ..tiles import Tiles
 from . import search, steps
-from .tiles import PlaneTiles, PopcountTiles, is_thin
+from .matches import MAX_TOTAL
+from .tiles import CountPlaneTiles, PlaneTiles, PopcountTiles, is_thin
 
 
 class FusedGemm(Gemm):
@@ -36,4 +38,15 @@ class Cpu(Engine):
     nearest = staticmethod(search.nearest)
 
     def tiles(self, job: Job, dtype: np.dtype) -> Tiles:
-        return (PopcountTiles if is_thin(job) else PlaneTiles)(job.on_host(), dtype)
+        kind = CountPlaneTiles if job.on_counts else PopcountTiles if is_thin(job) else PlaneTiles
+        return kind(job.on_host(), dtype)
+
+
+CPU, FUSED_GEMM = Cpu(), FusedGemm()
+
+
+def engine_for(job: Job, product: str) -> Engine:
+    if product != "counts":
+        return CPU if product == "bits" else FUSED_GEMM
+    largest = max(rows.prepared("largest", lambda rows: int(rows.counts.max())) for rows in counted(job))
+    return CPU if job.metric.compilable and largest <= MAX_TOTAL else OnCounts(CPU, FUSED_GEMM.steps)

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...fingerprints import Fingerprints
+from ...fingerprints import CountFingerprints, Fingerprints
 from ...fingerprints.bits import WORD_BITS
-from ...runtime.jit import Kernel, helper
+from ...runtime.jit import Constant, Kernel, constant, helper
 from ...runtime.threads import run_tasks, spans
+from ..counts.tails import Index
+from .matches import Matches, NoMatches, matches_of
 from .simd import (
     LANES,
     PLANE_WORDS,
@@ -28,6 +30,7 @@ TASK_WORDS = 1 << 19
 FREQUENCY_SAMPLE_BLOCKS = 8
 LISTED_AT_ONCE = 4
 NOT_IN_LIBRARY = -(1 << 62)
+ENDLESS = 1 << 32
 NO_ROW = -1  # at the spare positions of a saved library's last block
 
 
@@ -45,12 +48,15 @@ class BitOrder(NamedTuple):
 
 
 class Queries(NamedTuple):
-    counts: np.ndarray  # int32 set bits
+    counts: np.ndarray  # int32: xx
+    n_set: np.ndarray  # the set bits, which for count fingerprints are just the head's
     starts: np.ndarray  # where each query's list begins in `offsets`; lists are padded with the zero plane
     offsets: np.ndarray  # uint32 offsets of planes within a block, in words
     position: int  # the first query's place in the library, which the others follow; or NOT_IN_LIBRARY
     triangle: bool  # pair each query only with the positions after its own
-    n_words: int  # of a row
+    n_words: int  # of a row; or, to list only set bits, `ENDLESS`
+    depth: Constant  # of the counter
+    matches: Matches | NoMatches
 
 
 @helper
@@ -103,8 +109,8 @@ def _transpose(words: Any, rows: Any, planes: Any, sources: Any) -> None:
             target[word] = 0
 
 
-def planes_of(fingerprints: Fingerprints, rows: np.ndarray) -> Planes:
-    """The given rows as planes."""
+def planes_of(fingerprints: Fingerprints, rows: np.ndarray, totals: np.ndarray | None = None) -> Planes:
+    """The given rows as planes. If they are the heads of count fingerprints, they have `totals` for their counts."""
     n_blocks, block_words = -(-len(rows) // LANES), fingerprints.words.shape[1] * LANES + PLANE_WORDS
     planes = aligned_empty(n_blocks * block_words, np.uint64).reshape(n_blocks, block_words)
 
@@ -113,8 +119,9 @@ def planes_of(fingerprints: Fingerprints, rows: np.ndarray) -> Planes:
         _transpose(fingerprints.words, chosen, planes[blocks], np.empty(PLANE_WORDS, np.uint64))
 
     run_tasks(fill, spans(n_blocks, TASK_WORDS // block_words))
-    counts = np.full(n_blocks * LANES, counts_of(fingerprints)[rows[-1]], np.int32)
-    counts[: len(rows)] = counts_of(fingerprints)[rows]
+    totals = (counts_of(fingerprints) if totals is None else totals)[rows]
+    counts = np.full(n_blocks * LANES, totals[-1], np.int32)
+    counts[: len(rows)] = totals
     return Planes(planes, rows, counts)
 
 
@@ -126,9 +133,20 @@ def by_count(fingerprints: Fingerprints) -> np.ndarray:
 def searchable(fingerprints: Fingerprints) -> tuple[Planes, BitOrder]:
     """A library whose blocks have narrow ranges of counts, and the bit order that rules rows out soonest."""
     library = planes_of(fingerprints, by_count(fingerprints))
+    return library, _order_in(library)
+
+
+def searchable_counts(counted: CountFingerprints) -> tuple[Planes, BitOrder, Index]:
+    rows = counted.counts.argsort(kind="stable")
+    index, head = Index.of(counted, rows)
+    library = planes_of(head, np.arange(len(rows)), counted.counts[rows])._replace(rows=rows)
+    return library, _order_in(library), index
+
+
+def _order_in(library: Planes) -> BitOrder:
     sample = library.planes[:: -(-len(library.planes) // FREQUENCY_SAMPLE_BLOCKS), :-PLANE_WORDS]
     frequency = np.bitwise_count(sample).sum(axis=0, dtype=np.int32).reshape(-1, PLANE_WORDS).sum(axis=1)
-    return library, bit_order(frequency)
+    return bit_order(frequency)
 
 
 def bit_order(frequency: np.ndarray) -> BitOrder:
@@ -140,12 +158,12 @@ def bit_order(frequency: np.ndarray) -> BitOrder:
 
 
 @Kernel
-def list_planes(words: Any, rows: Any, queries: Queries, order: Any, group: int, ranked: Any) -> None:
-    n_words, end = words.shape[1], 0
+def list_planes(words: Any, rows: Any, lists: Any, order: Any, group: int, ranked: Any) -> None:
+    (counts, listed_words, starts, offsets), n_words, end = lists, words.shape[1], 0
     for query in range(len(rows)):
-        queries.starts[query] = end
+        starts[query] = end
         source = words[rows[query]]
-        side = 1 if lists_clear_bits(queries.counts[query], n_words) else 0
+        side = 1 if lists_clear_bits(counts[query], listed_words) else 0
         flip = np.uint64(-side)
         if order is not None:
             for word in range(n_words):
@@ -162,17 +180,15 @@ def list_planes(words: Any, rows: Any, queries: Queries, order: Any, group: int,
             while True:  # writing past the last bit is cheaper than a mispredicted branch
                 for _ in range(LISTED_AT_ONCE):
                     bit = word * WORD_BITS + lowest_bit(bits | np.uint64(1 << 63))
-                    queries.offsets[np.uint64(at)] = PLANE_WORDS * (
-                        bit if order is None else order.bit_of_rank[side, bit]
-                    )
+                    offsets[np.uint64(at)] = PLANE_WORDS * (bit if order is None else order.bit_of_rank[side, bit])
                     at += 1
                     bits = without_lowest_bit(bits)
                 if not bits:
                     break
         while end & (group - 1):
-            queries.offsets[end] = n_words * LANES
+            offsets[end] = n_words * LANES
             end += 1
-    queries.starts[len(rows)] = end
+    starts[len(rows)] = end
 
 
 @Kernel
@@ -197,30 +213,45 @@ def counter_depth(longest: int) -> int:
 
 
 def empty_queries(
-    fingerprints: Fingerprints,
-    counts: np.ndarray,
-    longest: int,
-    depth: int,
-    position: int = NOT_IN_LIBRARY,
-    triangle: bool = False,
+    counts: np.ndarray, longest: int, depth: int, n_words: int, position: int = NOT_IN_LIBRARY, triangle: bool = False
 ) -> Queries:
     """Room for the lists of rows with these counts."""
+    starts = np.empty(len(counts) + 1, np.int64)
     offsets = np.empty(len(counts) * (longest + group_size(depth)) + LISTED_AT_ONCE, np.uint32)
-    return Queries(
-        counts, np.empty(len(counts) + 1, np.int64), offsets, position, triangle, fingerprints.words.shape[1]
-    )
+    return Queries(counts, counts, starts, offsets, position, triangle, n_words, constant(depth), NoMatches())
+
+
+def lists_in(queries: Queries) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:
+    """What `list_planes` takes, so that one variant of it serves every depth."""
+    return queries.n_set, queries.n_words, queries.starts, queries.offsets
 
 
 def queries_of(
     fingerprints: Fingerprints,
     rows: np.ndarray,
-    longest: int,
     order: BitOrder | None,
     position: int = NOT_IN_LIBRARY,
     triangle: bool = False,
+    is_head: bool = False,
 ) -> Queries:
-    """The given rows as lists of planes, none of which has more than `longest` before padding."""
+    """The given rows as lists of planes. A library of heads does not know their counts, so none lists clear bits."""
+    counts, n_words = counts_of(fingerprints)[rows], fingerprints.words.shape[1]
+    longest = int(counts.max()) if is_head else list_lengths(fingerprints)[0]
     depth = counter_depth(longest)
-    queries = empty_queries(fingerprints, counts_of(fingerprints)[rows], longest, depth, position, triangle)
-    list_planes(fingerprints.words, rows, queries, order, group_size(depth), np.empty(queries.n_words, np.uint64))
+    queries = empty_queries(counts, longest, depth, ENDLESS if is_head else n_words, position, triangle)
+    list_planes(fingerprints.words, rows, lists_in(queries), order, group_size(depth), np.empty(n_words, np.uint64))
     return queries
+
+
+class CountQueries:
+    """Count fingerprints, split as a library was."""
+
+    def __init__(self, counted: CountFingerprints, index: Index) -> None:
+        self.totals, self.lists = counted.counts, index.lists
+        self.head, self.lookups, self.n_matches = index.queries(counted)
+
+    def of(self, rows: np.ndarray, order: BitOrder | None, position: int, triangle: bool, positions: slice) -> Queries:
+        """`queries_of` these rows, for use at these positions of the library."""
+        matches = matches_of(self.lookups, self.lists, rows, positions, int(self.n_matches[rows].sum()))
+        queries = queries_of(self.head, rows, order, position, triangle, is_head=True)
+        return queries._replace(counts=self.totals[rows].astype(np.int32), matches=matches)

@@ -6,13 +6,12 @@ Each reduction is a tuple of arrays. Numba picks its steps by the tuple's type, 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
 from ...runtime.heaps import is_worse, rank, sift_down
-from ...runtime.jit import HELPER_OPTIONS, Kernel, helper
+from ...runtime.jit import Kernel, helper
 from .formula import KernelFormula, ceiling, score
 from .layout import NO_ROW, Planes, Queries
-from .simd import LANES, LINE_BYTES, lowest_bit, prefetch, reaching, without_lowest_bit
+from .simd import LANES, LINE_BYTES, by_type, lowest_bit, prefetch, reaching, without_lowest_bit
 
 UNREACHABLE = -1
 
@@ -190,26 +189,13 @@ def finish_top_k(best: Heaps, rows: Any, indices: Any, scores: Any) -> None:
             indices[rows[query], at], scores[rows[query], at] = best.rows[query, at], best.scores[query, at]
 
 
-def _step(implementations: dict[type, Any], otherwise: Any = None) -> Any:
-    """A function for kernels that runs the implementation for the type of its first argument."""
-
-    def step(*arguments: Any) -> Any:
-        return implementations.get(type(arguments[0]), otherwise)(*arguments)
-
-    @overload(step, jit_options=HELPER_OPTIONS, strict=False)
-    def choose(*arguments: Any) -> Any:
-        return implementations.get(arguments[0].instance_class, otherwise)
-
-    return step
-
-
 def _any_count(sink: Any, formula: KernelFormula, library: Planes, start: int, queries: Queries, query: int) -> int:
     return 0
 
 
-accept = _step({OverThreshold: _append, Heaps: _keep_if_better})
-reduce = _step({Matrix: _write_scores, Nearest: _raise_nearest, OverThreshold: _offer_hits, Heaps: _offer_hits})
-least_count = _step({OverThreshold: _least_count, Heaps: _least_count}, otherwise=_any_count)
-has_room = _step(
+accept = by_type({OverThreshold: _append, Heaps: _keep_if_better})
+reduce = by_type({Matrix: _write_scores, Nearest: _raise_nearest, OverThreshold: _offer_hits, Heaps: _offer_hits})
+least_count = by_type({OverThreshold: _least_count, Heaps: _least_count}, otherwise=_any_count)
+has_room = by_type(
     {OverThreshold: lambda sink, n_hits: sink.size[0] + n_hits <= len(sink.rows)}, otherwise=lambda sink, n_hits: True
 )

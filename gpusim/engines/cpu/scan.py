@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ...runtime.jit import Constant, Kernel, constant, helper
+from ...runtime.jit import Kernel, helper
 from ...runtime.threads import get_num_threads
 from .formula import KernelFormula
-from .layout import Planes, Queries, counter_depth, lists_clear_bits
+from .layout import Planes, Queries, lists_clear_bits
+from .matches import Matches, add_tail, most_shared
 from .reductions import UNREACHABLE, Sink, has_room, least_count, reduce
 from .simd import LANES, PLANE_WORDS, add_planes, any_lane, planes_per_add, prefetch, store_counts, zero_counter
 
@@ -36,25 +37,23 @@ def share_out(n_queries: int, n_blocks: int, longest: int, most: int, split_libr
 
 
 @helper
-def _count_common(
-    depth: Constant, library: Planes, block: int, queries: Queries, query: int, need: int, common: np.ndarray
-) -> bool:
+def _count_common(library: Planes, block: int, queries: Queries, query: int, need: int, common: np.ndarray) -> bool:
     """Set `common` to the bits that the query shares with each row; or give up, once none can share `need`."""
-    block_words, start, xx = library.planes.shape[1], block * LANES, queries.counts[query]
-    clear = lists_clear_bits(xx, queries.n_words)
+    block_words, start, xx = library.planes.shape[1], block * LANES, queries.n_set[query]
+    flipped = lists_clear_bits(xx, queries.n_words)
     first, last = queries.starts[query], queries.starts[query + 1]
     # Adding the query's clear bits counts a row's other bits, and a row that has too many is out.
     too_many = library.counts[start + LANES - 1] - need + 1
-    counter, at = zero_counter(depth), first
+    counter, at = zero_counter(queries.depth), first
     while at < last:
         counter = add_planes(counter, library.planes, block * block_words, queries.offsets, at)
-        at += planes_per_add(depth)
+        at += planes_per_add(queries.depth)
         added = at - first
-        limit = too_many if clear else need - max(xx - added, 0)
-        if need > 0 and 0 < limit <= added and not any_lane(counter, limit, clear):
+        limit = too_many if flipped else need - max(xx - added, 0)
+        if need > 0 and 0 < limit <= added and not any_lane(counter, limit, flipped):
             return False
     store_counts(counter, common)
-    if clear:
+    if flipped:
         counts = library.counts[start : start + LANES]
         for lane in range(LANES):
             common[lane] = counts[lane] - common[lane]
@@ -64,7 +63,6 @@ def _count_common(
 @Kernel
 def scan(
     formula: KernelFormula,
-    depth: Constant,
     library: Planes,
     blocks: np.ndarray,
     queries: Queries,
@@ -101,13 +99,15 @@ def scan(
                     offsets = queries.offsets[queries.starts[query] : queries.starts[query + 1]]
                     for offset in offsets[:FETCHED_PLANES]:
                         prefetch(library.planes, ahead + offset)
-                if _count_common(depth, library, block, queries, query, need, common):
+                from_head = need and need - most_shared(queries.matches, query, block)
+                if _count_common(library, block, queries, query, from_head, common):
+                    add_tail(queries.matches, query, block, common)
                     reduce(sink, formula, library, start, first, stop, queries, query, need, common)
     return len(blocks)
 
 
 def scan_blocks(
-    formula: KernelFormula, library: Planes, blocks: np.ndarray, queries: Queries, longest: int, height: int, sink: Sink
+    formula: KernelFormula, library: Planes, blocks: np.ndarray, queries: Queries, height: int, sink: Sink
 ) -> int:
-    depth = constant(counter_depth(longest))
-    return scan(formula, depth, library, blocks, queries, height, sink, np.empty(LANES, np.uint16))
+    common = np.empty(LANES, np.int32 if isinstance(queries.matches, Matches) else np.uint16)
+    return scan(formula, library, blocks, queries, height, sink, common)

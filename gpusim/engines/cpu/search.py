@@ -10,11 +10,13 @@ from ...fingerprints import Fingerprints
 from ...fingerprints.planes import MappedFingerprints
 from ...runtime.threads import run_tasks, spans
 from ..base import Job
+from ..counts import counted
 from ..hits import Emit, Hits, merge_top_k
 from . import layout
 from .formula import formula_for
 from .layout import NOT_IN_LIBRARY, Planes, Queries
 from .mapped import Window, sampled_bit_order
+from .matches import most_queries
 from .reductions import Heaps, Nearest, OverThreshold, Sink, begin_top_k, finish_top_k
 from .scan import MAX_TASK_OFFSETS, block_work, scan_blocks, share_out, threads_worth
 from .simd import LANES
@@ -24,6 +26,7 @@ MAX_TASK_QUERIES, MAX_TASK_HITS = 1024, 1 << 18
 MAX_MERGED_HITS = 1 << 11  # threads that share the library each keep k hits for every query
 MAX_MAPPED_QUERIES = 2048
 NO_PLANES = Planes(np.empty((0, 0), np.uint64), np.empty(0, np.int64), np.empty(0, np.int32))
+MATCH_WORK = 4  # planes that could be added in the time of one match
 STEP_WORK = 20_000_000  # planes added between two looks at Ctrl-C
 
 
@@ -50,7 +53,7 @@ class _Search:
 
     def queries(self, task: Task, triangle: bool = False) -> Queries:
         position = task.queries.start if self.job.is_self else NOT_IN_LIBRARY
-        return layout.queries_of(self.x, self.rows[task.queries], self.longest, self.order, position, triangle)
+        return layout.queries_of(self.x, self.rows[task.queries], self.order, position, triangle)
 
     def search(self, task: Task, queries: Queries, blocks: np.ndarray, sink: Sink) -> Iterator[float]:
         """Scan the task's share of the blocks in short steps, yielding each step's share of the job."""
@@ -60,7 +63,7 @@ class _Search:
             share *= 2 - (task.queries.start + task.queries.stop) / len(self.x)
         step, done = max(1, STEP_WORK // (height * block_work(self.longest))), 0
         while done < len(blocks):
-            n = scan_blocks(self.formula, self.library, blocks[done : done + step], queries, self.longest, height, sink)
+            n = scan_blocks(self.formula, self.library, blocks[done : done + step], queries, height, sink)
             done += n
             yield share * n / len(blocks)
 
@@ -91,13 +94,33 @@ class _MappedSearch(_Search):
         for n_blocks in window.slide(task.lane, task.n_lanes):
             done = 0
             while done < n_blocks:
-                n = scan_blocks(self.formula, window.planes, blocks[done:n_blocks], queries, self.longest, height, sink)
+                n = scan_blocks(self.formula, window.planes, blocks[done:n_blocks], queries, height, sink)
                 done += n
                 yield share * n
 
 
+class _CountSearch(_Search):
+    def __init__(self, job: Job) -> None:
+        self.job = job = job.on_host()
+        x, y = counted(job)
+        self.library, self.order, index = y.prepared("planes", layout.searchable_counts)
+        self.counted, self.formula = layout.CountQueries(x, index), formula_for(job.metric, x.shape[1])
+        self.x, self.n_blocks = self.counted.head, len(self.library.planes)
+        self.longest = int(layout.counts_of(self.x).mean() + self.counted.n_matches.mean() * MATCH_WORK / self.n_blocks)
+        self.rows = self.library.rows if job.is_self else x.counts.argsort(kind="stable")
+
+    def tasks(self, most: int = MAX_TASK_HITS, k: int = 0) -> list[Task]:
+        most = most_queries(self.counted.n_matches[self.rows], self.n_blocks, min(most, MAX_TASK_QUERIES))
+        return super().tasks(most, k)
+
+    def queries(self, task: Task, triangle: bool = False) -> Queries:
+        position = task.queries.start if self.job.is_self else NOT_IN_LIBRARY
+        positions = slice(position if triangle else 0, len(self.job.y))
+        return self.counted.of(self.rows[task.queries], self.order, position, triangle, positions)
+
+
 def _plan(job: Job) -> _Search:
-    return (_MappedSearch if job.reads_planes else _Search)(job)
+    return (_CountSearch if job.on_counts else _MappedSearch if job.reads_planes else _Search)(job)
 
 
 def top_k(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +164,7 @@ def threshold(job: Job, threshold: float, emit: Emit) -> None:
 
 
 def nearest(job: Job) -> np.ndarray:
-    plan = _Search(job)
+    plan = (_CountSearch if job.on_counts else _Search)(job)
     by_position, by_row = np.full(len(job.y), -np.inf), np.empty(len(job.y))
     chunks = [task.queries for task in plan.tasks() if not task.lane]
     n_lanes = min(plan.n_blocks, threads_worth(len(job.x), plan.n_blocks, plan.longest))

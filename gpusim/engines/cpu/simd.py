@@ -11,8 +11,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, overload, register_model
 from numpy.lib.stride_tricks import as_strided
+
+from ...runtime.jit import HELPER_OPTIONS
 
 LANES = 512
 PLANE_WORDS = 8
@@ -45,6 +47,19 @@ def flat_view(tile: np.ndarray) -> tuple[np.ndarray, int]:
         return tile.reshape(-1), tile.shape[1]
     stride = tile.strides[0] // tile.itemsize
     return as_strided(tile, [(len(tile) - 1) * stride + tile.shape[1]], [tile.itemsize]), stride
+
+
+def by_type(implementations: dict[type, Any], otherwise: Any = None) -> Any:
+    """A function for kernels that runs the implementation for the type of its first argument."""
+
+    def step(*arguments: Any) -> Any:
+        return implementations.get(type(arguments[0]), otherwise)(*arguments)
+
+    @overload(step, jit_options=HELPER_OPTIONS, strict=False)
+    def choose(*arguments: Any) -> Any:
+        return implementations.get(arguments[0].instance_class, otherwise)
+
+    return step
 
 
 def group_size(depth: int) -> int:
@@ -259,7 +274,7 @@ def any_lane(_: Any, counter: Any, limit: Any, below: Any) -> Typed:
 
 @intrinsic
 def store_counts(_: Any, counter: Any, counts: Any) -> Typed:
-    """Write the counter to 512 uint16: lane 8i + j goes to `counts[64j + i]`, which needs no shuffle."""
+    """Write the counter to 512 integers: lane 8i + j goes to `counts[64j + i]`, which needs no shuffle."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         emit = Emitter(context, builder)
@@ -267,18 +282,20 @@ def store_counts(_: Any, counter: Any, counts: Any) -> Typed:
         base = emit.address(counts, args[1], I64(0))
         for index, halves in enumerate(zip(emit.transposed(planes[:8]), emit.transposed(planes[8:]), strict=True)):
             low, high = (builder.zext(builder.bitcast(half, _BYTES), _SHORTS) for half in halves)
-            emit.store(builder.or_(low, builder.shl(high, _SHORTS(8))), base, 64 * index)
+            shorts, kind = builder.or_(low, builder.shl(high, _SHORTS(8))), context.get_value_type(counts.dtype)
+            emit.store(shorts if kind == I16 else builder.zext(shorts, ir.VectorType(kind, 64)), base, 64 * index)
 
     return types.void(counter, counts), build
 
 
 @intrinsic
 def reaching(_: Any, counts: Any, start: Any, need: Any) -> Typed:
-    """A mask of which of the 64 uint16 counts from `start` are at least `need`."""
+    """A mask of which of the 64 counts from `start` are at least `need`."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         emit = Emitter(context, builder)
-        values = emit.load(emit.address(counts, *args[:2]), kind=_SHORTS)
-        return emit.mask(builder.icmp_unsigned(">=", values, emit.splat(builder.trunc(args[2], I16), _SHORTS)))
+        kind = ir.VectorType(context.get_value_type(counts.dtype), 64)
+        values = emit.load(emit.address(counts, *args[:2]), kind=kind)
+        return emit.mask(builder.icmp_unsigned(">=", values, emit.splat(builder.trunc(args[2], kind.element), kind)))
 
     return types.uint64(counts, types.int64, types.int64), build

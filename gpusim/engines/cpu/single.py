@@ -10,7 +10,6 @@ import numpy as np
 from ...fingerprints import Fingerprints
 from ...fingerprints.bits import WORD_BITS
 from ...metrics import Metric
-from ...runtime.jit import constant
 from ..base import Job
 from ..hits import Best
 from . import layout
@@ -27,18 +26,19 @@ class _Replay:
         self.metric, self.k, self.depth = metric, k, depth
         library, self.order = y.prepared("planes", layout.searchable)
         self.rows, self.blocks = np.zeros(1, np.int64), np.empty(len(library.planes), np.int64)
-        self.group, self.ranked = group_size(depth), np.empty(x.words.shape[1], np.uint64)
-        self.queries = layout.empty_queries(x, np.empty(1, np.int32), WORD_BITS * len(self.ranked), depth)
+        n_words = x.words.shape[1]
+        self.group, self.ranked = group_size(depth), np.empty(n_words, np.uint64)
+        self.queries = layout.empty_queries(np.empty(1, np.int32), WORD_BITS * n_words, depth, n_words)
         self.counts, self.best = library.counts, Heaps.empty(1, k)
         self.list_planes = layout.list_planes.compiled_for(*self._listing(x))
         self.begin = begin_top_k.compiled_for(*self._beginning(0))
         formula, common = formula_for(metric, x.n_bits), np.empty(LANES, np.uint16)
-        self.scanning = formula, constant(depth), library, self.blocks, self.queries, 1, self.best, common
+        self.scanning = formula, library, self.blocks, self.queries, 1, self.best, common
         self.scan = scan.compiled_for(*self.scanning)
         self.finish = finish_top_k.compiled_for(self.best, self.rows, self.best.rows, self.best.scores)
 
     def _listing(self, x: Fingerprints) -> tuple[object, ...]:
-        return x.words, self.rows, self.queries, self.order, self.group, self.ranked
+        return x.words, self.rows, layout.lists_in(self.queries), self.order, self.group, self.ranked
 
     def _beginning(self, count: int) -> tuple[object, ...]:
         return self.best, None, self.rows, self.counts, np.int32(count), self.blocks
@@ -56,7 +56,7 @@ class _Replay:
 def top_k_of_one(job: Job, k: int) -> Best | None:
     """None for a job that needs a plan."""
     x, y = cast(Fingerprints, job.x), cast(Fingerprints, job.y)
-    if x.shape[0] != 1 or k > MOST_KEPT or job.floors is not None or job.reads_planes:
+    if x.shape[0] != 1 or k > MOST_KEPT or job.floors is not None or job.reads_planes or job.on_counts:
         return None
     count = int.from_bytes(x.words.data).bit_count()
     length = layout.list_length(count, x.words.shape[1])

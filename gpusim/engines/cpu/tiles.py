@@ -2,12 +2,16 @@
 
 import numpy as np
 
-from ...fingerprints import Fingerprints
+from ...fingerprints import CountFingerprints, Fingerprints
 from ...runtime.jit import Constant, Kernel, constant
 from ..base import Job, packed_span, shifted
+from ..counts import counted
+from ..counts.tails import Index
 from ..tiles import Shape, Tiles, condensed_offset
 from . import layout
 from .formula import KernelFormula, formula_for, score
+from .layout import Queries
+from .matches import MAX_TOTAL, most_queries
 from .reductions import Matrix
 from .scan import MIN_TASK_QUERIES, scan_blocks, share_out
 from .simd import LANES, flat_view, popcount, value_of
@@ -23,6 +27,7 @@ MIRRORED_PLANES = 250
 FEW_QUERIES, FEW_ROWS = 10, 24
 FEW_BITS = 1 << 24  # of all pairs together
 THIN_TASK_WORDS = 1 << 20
+MAX_COUNT_COLUMNS = 256 * LANES
 
 Side = tuple[np.ndarray, np.ndarray]  # words and counts
 
@@ -38,7 +43,9 @@ class _BitTiles(Tiles):
     def __init__(self, job: Job, dtype: np.dtype) -> None:
         super().__init__(job, dtype, np)
         n_bits = job.x.shape[1]
-        self.formula = formula_for(job.metric, n_bits, job.metric.arithmetic(dtype, n_bits))
+        self.formula = formula_for(
+            job.metric, n_bits, job.metric.arithmetic(dtype, MAX_TOTAL if job.on_counts else n_bits)
+        )
 
 
 class PlaneTiles(_BitTiles):
@@ -59,16 +66,19 @@ class PlaneTiles(_BitTiles):
 
     def load(self, panel: slice) -> None:
         y, first = packed_span(self.job.y, panel)
-        self.panel, self.planes = panel, layout.planes_of(y, np.arange(panel.start - first, panel.stop - first))
+        self.first, self.planes = panel.start, layout.planes_of(y, np.arange(panel.start - first, panel.stop - first))
+
+    def _queries(self, rows: slice, columns: slice, triangle: bool) -> Queries:
+        x, first = packed_span(self.job.x, rows)
+        chosen = np.arange(rows.start - first, rows.stop - first)
+        return layout.queries_of(x, chosen, None, rows.start - self.first, triangle)
 
     def _scan(self, rows: slice, columns: slice, out: np.ndarray, offsets: np.ndarray, triangle: bool) -> None:
         """Write the pair (row, column) at the row's offset plus the column."""
-        (x, first), start = packed_span(self.job.x, rows), self.panel.start
-        longest, chosen = layout.list_lengths(x)[0], np.arange(rows.start - first, rows.stop - first)
-        queries = layout.queries_of(x, chosen, longest, None, rows.start - start, triangle)
+        queries, start = self._queries(rows, columns, triangle), self.first
         sink = Matrix(out, offsets + start, columns.start - start, columns.stop - start)
         blocks = np.arange(sink.left // LANES, -(-sink.right // LANES))
-        scan_blocks(self.formula, self.planes, blocks, queries, longest, MATRIX_HEIGHT, sink)
+        scan_blocks(self.formula, self.planes, blocks, queries, MATRIX_HEIGHT, sink)
 
     def write(self, rows: slice, columns: slice, out: np.ndarray) -> None:
         flat, step = flat_view(out)
@@ -78,6 +88,34 @@ class PlaneTiles(_BitTiles):
         if not self.can_write(out):
             return super().write_condensed(rows, columns, out)
         return self._scan(rows, columns, out, condensed_offset(np.arange(rows.start, rows.stop), len(self.job.x)), True)
+
+
+def _laid_out(rows: CountFingerprints) -> tuple[Index, layout.Planes]:
+    index, head = Index.of(rows)
+    return index, layout.planes_of(head, np.arange(len(rows)), rows.counts)
+
+
+class CountPlaneTiles(PlaneTiles):
+    """Splitting count fingerprints takes longer than a small matrix does, so the library keeps its layout."""
+
+    def __init__(self, job: Job, dtype: np.dtype) -> None:
+        _BitTiles.__init__(self, job, dtype)
+        x, y = counted(job)
+        self.first, (index, self.planes) = 0, y.prepared("planes in order", _laid_out)
+        self.counted = layout.CountQueries(x, index)
+        self.longest = int(layout.counts_of(self.counted.head).mean())
+        self.mirrors = self.longest > MIRRORED_PLANES
+
+    def shape(self, in_place: bool = False) -> Shape:
+        height, width = super().shape(in_place)
+        width = min(width, MAX_COUNT_COLUMNS)
+        return most_queries(self.counted.n_matches, width // LANES, height), width
+
+    def load(self, panel: slice) -> None:
+        pass
+
+    def _queries(self, rows: slice, columns: slice, triangle: bool) -> Queries:
+        return self.counted.of(np.arange(rows.start, rows.stop), None, rows.start, triangle, columns)
 
 
 @Kernel

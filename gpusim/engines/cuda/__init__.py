@@ -4,7 +4,12 @@
 cuBLAS tiles of real vectors, and `labels` counts contingency tables. All go through `launch`.
 """
 
+from ..base import Job
+from ..counts import OnCounts
+from ..engine import Engine
 from .engine import Cuda
 from .reals import Reals
 
-__all__ = ["Cuda", "Reals"]
+
+def engine_for(job: Job, product: str) -> Engine:
+    return Cuda() if product == "bits" else OnCounts(Cuda(), Reals.steps) if product == "counts" else Reals()
