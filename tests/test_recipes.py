@@ -12,6 +12,8 @@ from sklearn import metrics
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.neighbors import NearestNeighbors
 
+import gpusim
+
 ROOT = Path(__file__).parents[1]
 SECTIONS = {
     section.partition("\n")[0]: "".join(re.findall(r"```python\n(.*?)```", section, re.DOTALL))
@@ -63,6 +65,7 @@ def test_duplicates():
     assert found["distinct"].tolist() == [0, 1, *range(3, N)]
     assert found["distinguishable"].tolist() == [row for row in range(N) if SCORES[row, :row].max(initial=0) < 1]
     assert 1 not in found["distinguishable"]
+    assert gpusim.leader(gpusim.fingerprint_molecules(SMILES[:3], counts=True), threshold=1).tolist() == [0, 1]
 
 
 def test_diversity():

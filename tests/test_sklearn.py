@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from rdkit import Chem, DataStructs
+from rdkit.Chem.rdFingerprintGenerator import GetMorganGenerator
 from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.cluster import DBSCAN
@@ -15,7 +17,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpusim import Fingerprints, Vectors
+from gpusim import Fingerprints, Vectors, fingerprint_molecules
 from gpusim.sklearn import KNeighborsTransformer
 from tests.oracle import molecules
 
@@ -59,6 +61,18 @@ def test_rdkit_vectors():
     expected = np.sort(cdist(*[np.array(fps, bool)] * 2, "jaccard"))[:, :6].ravel()
     for given in (fps, pd.Series(fps)):
         np.testing.assert_array_equal(KNeighborsTransformer().fit_transform(given).data, expected)
+
+
+@pytest.mark.parametrize("bits", [0, 1024])
+def test_counts_give_rdkits_distances(bits):
+    smiles, generator = ["C" * length + "O" for length in range(1, 12)], GetMorganGenerator(radius=2, fpSize=1024)
+    make = generator.GetCountFingerprint if bits else generator.GetSparseCountFingerprint
+    vectors = [make(Chem.MolFromSmiles(text)) for text in smiles]
+    expected = np.sort([DataStructs.BulkTanimotoSimilarity(one, vectors, returnDistance=True) for one in vectors])
+    counts = fingerprint_molecules(smiles, counts=True, bits=bits)
+    for train, queries in ((counts, counts), (counts, smiles), (vectors, vectors)):
+        graph = KNeighborsTransformer(3).fit(train).transform(queries)
+        np.testing.assert_allclose(graph.data, expected[:, :4].ravel(), atol=1e-15)
 
 
 @pytest.mark.parametrize("model", [KNeighborsClassifier, KNeighborsRegressor])

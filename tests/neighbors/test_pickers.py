@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from rdkit.SimDivFilters.rdSimDivPickers import LeaderPicker, MaxMinPicker
 
-from gpusim import Metric, leader, maxmin
+from gpusim import CountFingerprints, Metric, leader, maxmin
 from gpusim.backend import to_host
 from gpusim.neighbors import pickers
 from tests.oracle import bit_matrix, molecules, random_bits
@@ -81,6 +81,14 @@ def test_scores_below_zero_and_over_one(kernels, first_as):
         options = {"threshold": threshold, "first": [5, 1, 9], "metric": metric}
         assert maxmin(X, **options).tolist() == plain_maxmin(scores, [5, 1, 9], threshold)
         assert leader(X, **options).tolist() == plain_leader(scores, threshold, [5, 1, 9])
+
+
+def test_a_collection_of_counts(kernels, first_as):
+    X = np.random.default_rng(0).integers(0, 4, (200, 12))
+    scores = np.minimum(X[:, None], X).sum(axis=2) / np.maximum(X[:, None], X).sum(axis=2)
+    counts, options = CountFingerprints.from_dense(X), {"threshold": 0.65, "first": range(20)}
+    assert maxmin(counts, **options).tolist() == plain_maxmin(scores, list(range(20)), 0.65)
+    assert leader(counts, **options).tolist() == plain_leader(scores, 0.65, range(20))
 
 
 def test_a_pick_on_the_cutoff_is_not_made():
