@@ -10,6 +10,7 @@ import click
 import numpy as np
 
 from ..container import Container, ids_at
+from ..fingerprints import CountFingerprints
 from ..fingerprints.molecules import MoleculeRows, fingerprint_list, recipe_for
 from ..fingerprints.parsing import MolfileParser, SmilesParser
 from ..fp_types import KINDS, Recipe
@@ -45,6 +46,7 @@ input_options = bundle(
     ),
     click.option("--bits", type=click.IntRange(min=0), help="Width of the fingerprints.  [default: 2048]"),
     click.option("--radius", type=click.IntRange(min=0), help="Radius of Morgan fingerprints.  [default: 2]"),
+    click.option("--counts", flag_value=True, default=None, help="Count each feature; with --bits 0, unfolded."),
     click.option("--chirality", flag_value=True, default=None, help="Tell stereoisomers apart."),
     click.option("--features", flag_value=True, default=None, help="Morgan fingerprints of features: FCFP."),
     click.option("--smiles-column", metavar="COLUMN", help="The column of SMILES: its name, or its number from 1."),
@@ -82,6 +84,13 @@ class VectorFile(NamedTuple):
         return text_column(list(map(str, ids)))[indices]
 
 
+def _require_comparable(x: VectorFile, y: VectorFile, metric: MetricOption) -> None:
+    counted, other = sorted((x, y), key=lambda file: not isinstance(file.rows, CountFingerprints))
+    if isinstance(counted.rows, CountFingerprints) > isinstance(other.rows, CountFingerprints) and len(other.rows):
+        raise ValueError(f"{counted.path} holds count fingerprints, and {other.path} does not; make both the same way")
+    as_operands(x.sample, y.sample, resolve(metric), (x.path, y.path))
+
+
 def numbered(pieces: Iterable[VectorFile]) -> Iterator[VectorFile]:
     """The pieces of a library, as containers with ids. Rows that have none are counted through all the pieces."""
     start = 0
@@ -96,9 +105,10 @@ def numbered(pieces: Iterable[VectorFile]) -> Iterator[VectorFile]:
 def concatenated(files: Sequence[VectorFile]) -> VectorFile:
     """The rows of `numbered` files, in one container."""
     metric = resolve("tanimoto")  # it takes any rows
-    for file in files:
-        as_operands(files[0].sample, file.sample, metric, (files[0].path, file.path))
-    parts: list[Any] = [file.rows for file in files]
+    filled = [file for file in files if len(file.rows)] or files[:1]
+    for file in filled:
+        _require_comparable(filled[0], file, metric)
+    parts: list[Any] = [file.rows for file in filled]
     if len({part.kind() for part in parts}) > 1:  # arrays of 0 and 1, beside fingerprints
         parts = [as_operands(part, None, metric).x for part in parts]
     if len({part.kind() for part in parts}) > 1:
@@ -240,7 +250,7 @@ class InputFiles:
 def naming_files(metric: MetricOption, x: VectorFile, y: VectorFile | None = None) -> Iterator[None]:
     """Say which files hold rows that cannot be compared, where the library would name its arguments."""
     names = (x.path, (y or x).path)
-    as_operands(x.sample, y and y.sample, resolve(metric), names)
+    _require_comparable(x, y or x, metric)
     try:
         yield
     except ValueError as error:
