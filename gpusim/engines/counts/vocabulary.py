@@ -8,12 +8,13 @@ from ...fingerprints import CountFingerprints, Fingerprints
 from ...fingerprints.bits import WORD_BITS, n_words
 from ...runtime.threads import run_tasks, spans
 
-SAMPLE_ROWS, SAMPLE_ENTRIES = 4096, 1 << 20
+SAMPLE_ROWS, SAMPLE_ENTRIES = 8192, 1 << 20
 MAX_LEVELS = WORD_BITS - 1
 # A level that fewer rows have costs less as a list of those rows than as a bit of every row.
 LEAST_SHARE = 1 / 1024
-# The head stays about half as large as the rows themselves.
+# The head stays about half as large as the rows themselves. A small one may double, which halves the matches.
 BITS_PER_ENTRY, MIN_BITS, MAX_BITS = 48, 256, 8192
+SMALL_HEAD_BYTES = 64 << 20
 SPARE_SLOT_BITS = 6
 MULTIPLIERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0xD6E8FEB86659FD93], np.uint64)
 TASK_ENTRIES = 1 << 16
@@ -30,11 +31,13 @@ class Tail(NamedTuple):
 def _common_levels(library: CountFingerprints) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The keys whose first levels are common in a sample, how many levels those are, and how often they occur."""
     mean_entries = max(1, len(library.keys) // len(library))
+    most_bits = BITS_PER_ENTRY * mean_entries
+    most_bits *= 2 if len(library) * most_bits // 8 < SMALL_HEAD_BYTES else 1
+    most_bits = min(max(most_bits // MIN_BITS, 1) * MIN_BITS, MAX_BITS)
     size = max(1, min(SAMPLE_ROWS, SAMPLE_ENTRIES // mean_entries))
     if len(library) > size:
         library = library.without_ids()[np.sort(np.random.default_rng(0).integers(len(library), size=size))]
     keys, places, n_rows = np.unique(library.keys, return_inverse=True, return_counts=True)
-    most_bits = min(max(BITS_PER_ENTRY * mean_entries // MIN_BITS, 1) * MIN_BITS, MAX_BITS)
     common = np.argsort(-n_rows, kind="stable")[:most_bits]
     rank = np.full(len(keys), len(common))
     rank[common] = np.arange(len(common))
