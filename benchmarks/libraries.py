@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import gpusim
-from gpusim import Fingerprints
+from gpusim import CountFingerprints, Fingerprints
 
 from .datasets import CACHE, packed
 from .harness import Options, Row, peak_megabytes, race, run_python
@@ -222,8 +222,6 @@ def stalls(options: Options) -> Iterator[Row]:
 def building_counts(options: Options) -> Iterator[Row]:
     from rdkit import Chem
     from rdkit.Chem import rdFingerprintGenerator as generators
-
-    from gpusim.fingerprints import CountFingerprints
 
     from .datasets import shuffled_smiles
 

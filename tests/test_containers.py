@@ -12,9 +12,8 @@ from rdkit import DataStructs
 from scipy import sparse
 
 import gpusim
-from gpusim import Fingerprints, Vectors
+from gpusim import CountFingerprints, Fingerprints, Vectors
 from gpusim.backend import to_host
-from gpusim.fingerprints import CountFingerprints
 from tests.oracle import exact_matrix, molecules, random_bits
 
 same = np.testing.assert_array_equal

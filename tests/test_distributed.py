@@ -114,18 +114,18 @@ def test_a_persisted_library_is_read_once(client, files):
     check_equal(distributed.top_k(X[:5], library, k=3), first)
 
 
-@pytest.mark.parametrize("kind", ["bits", "reals", "sparse"])
+@pytest.mark.parametrize("kind", ["bits", "counts", "reals", "sparse"])
 def test_saved_libraries(client, tmp_path, monkeypatch, kind):
     monkeypatch.setattr("gpusim.io.saved.writing.SEGMENT_ROWS", 512)
     values, ids = random_bits(5, 1200, 40) * (1 if kind == "bits" else np.arange(40)), map(str, range(1200))
-    make = Fingerprints.from_dense if kind == "bits" else gpusim.Vectors
+    make = {"bits": Fingerprints.from_dense, "counts": gpusim.CountFingerprints.from_dense}.get(kind, gpusim.Vectors)
     rows = make(sparse.csr_array(values) if kind == "sparse" else values, ids=ids)
     paths = [tmp_path / f"{name}.gpusim" for name in ("large", "empty", "small")]
     for path, part in zip(paths, (rows[:1100], rows[:0], rows[1100:]), strict=True):
         part.save(path)
     library = distributed.Library(paths)
     assert len(library.partitions) > len(paths)
-    check_searches(rows, library, itself=kind == "bits")
+    check_searches(rows, library, itself=kind in ("bits", "counts"))
     kept = library.persist()
     check_searches(rows, kept, itself=False)
     assert kept.ids() == rows.ids

@@ -31,6 +31,8 @@ def _probes(rows: Container, metric: Metric) -> Iterator[Any]:
             yield Fingerprints.from_dense([np.arange(rows.n_bits) < n_set])
     elif isinstance(rows, CountFingerprints):  # the head's bits are some of a row's total
         yield from (rows[at] for at in dict.fromkeys((int(rows.counts.argmin()), int(rows.counts.argmax()))))
+        keys = np.unique(rows[:MANY_QUERIES].to("cpu").keys)  # a query may be larger than any row
+        yield rows.assemble((np.array([0, len(keys)]), keys, np.ones(len(keys), np.uint32)), rows.shape[1])
     elif isinstance(rows, Vectors) and not rows.is_sparse:
         row = backend.to_host(rows[:1].data)
         for dtype in dict.fromkeys((row.dtype.name, "float32", "float64")):
@@ -53,14 +55,14 @@ def _searches(library: Container, metric: MetricOption, device: DeviceOption) ->
             yield partial(threshold_search, queries, sample, threshold=min(resolved.bounds[1], 1e300), **options)
         yield partial(exact_top_k, operands, 10, device, False, np.full(1, -np.inf))  # as one piece of several
         if not number or isinstance(rows, Vectors):  # one layout of bits serves every query
-            yield partial(top_k, query, library, k=10, **options)
+            yield partial(top_k, query, rows, k=10, **options)
         if not number:
             yield partial(
                 threshold_search, many, sample[:MANY_QUERIES], threshold=max(resolved.bounds[0], -1e300), **options
             )
         if not number and not is_mapped:  # a large job first looks for copies among the rows
             n_queries = min(max(MANY_QUERIES, MIN_PAIRS // len(rows) + 1), SAMPLE_ROWS)
-            yield partial(top_k, operands.x[np.zeros(n_queries, int)], library, k=10, **options)
+            yield partial(top_k, operands.x[np.zeros(n_queries, int)], rows, k=10, **options)
 
 
 def prepare(library: Container, metric: MetricOption, device: DeviceOption) -> None:

@@ -30,13 +30,14 @@ def test_index_joins_files_of_any_format(drugs):
     assert gpusim.top_k(lines[20].split()[0], library, k=1).ids == [[names[20]]]
 
 
-@pytest.mark.parametrize("values", ["molecules", "bits", "reals"])
+@pytest.mark.parametrize("values", ["molecules", "counts", "bits", "reals"])
 def test_every_command_gives_what_it_gives_for_the_source(values):
     X = np.random.default_rng(0).random((20, 9), np.float32)
     np.save("x.npy", np.asfortranarray(X) if values == "reals" else X > 0.5)
-    source = "m.smi" if values == "molecules" else "x.npy"
-    run(f"index {source} -o x.gpusim")
-    assert dict(table("info x.gpusim"))["kind"] == ("reals, float32" if values == "reals" else "bits")
+    source = {"molecules": "m.smi", "counts": "m.smi"}.get(values, "x.npy")
+    options = " --counts --bits 0" * (values == "counts")
+    run(f"index {source} -o x.gpusim{options}")
+    assert dict(table("info x.gpusim"))["kind"] == {"reals": "reals, float32", "counts": "counts"}.get(values, "bits")
     for command in (
         "matrix {0}",
         "search {0} -k 2",
@@ -44,7 +45,7 @@ def test_every_command_gives_what_it_gives_for_the_source(values):
         "cluster {0} --threshold 0.5",
         "pick {0} -k 4",
     ):
-        assert table(command.format("x.gpusim")) == table(command.format(source))
+        assert table(command.format("x.gpusim")) == table(command.format(source) + options)
 
 
 def test_more_files_than_may_be_open_and_a_pipe():

@@ -12,9 +12,8 @@ import pytest
 from scipy import sparse
 
 import gpusim
-from gpusim import Fingerprints, Vectors
+from gpusim import CountFingerprints, Fingerprints, Vectors
 from gpusim.container import ids_at
-from gpusim.fingerprints import CountFingerprints
 from gpusim.io import FileFormatError, write_library
 from gpusim.io.saved import archive
 from gpusim.io.saved.manifest import Manifest
@@ -210,10 +209,9 @@ def rewritten(path, change):
 
 def use(rows):
     query = rows[1]
-    if not isinstance(rows, CountFingerprints):
-        hits = gpusim.top_k(query, rows, k=3)
-        assert 0 <= hits.indices.min() <= hits.indices.max() < len(rows)
-        gpusim.threshold_search(query, rows, threshold=0.1).ids  # noqa: B018
+    hits = gpusim.top_k(query, rows, k=3)
+    assert 0 <= hits.indices.min() <= hits.indices.max() < len(rows)
+    gpusim.threshold_search(query, rows, threshold=0.1).ids  # noqa: B018
     return dense(rows), list(rows.ids or ())
 
 
@@ -257,10 +255,11 @@ def test_values_that_cannot_be(path, kind, name, at, value, message):
 
 @kinds
 def test_any_manifest_gives_an_error_or_rows(path, kind):
-    n_refused = 0
+    example(kind, 20).save(path)
+    sound, n_refused = path.read_bytes(), 0
     for field in Manifest._fields:
         for value in (None, -1, 0, 1, 1.0, 1024, 2**48, 2**70, "bits", "reals", "integer", "float16", [1]):
-            example(kind, 20).save(path)
+            (path := path.with_stem(f"{field}{value}")).write_bytes(sound)
             rewritten(path, lambda _, manifest, change={field: value}: manifest.update(change))
             try:
                 rows = gpusim.load(path)

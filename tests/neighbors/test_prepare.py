@@ -1,13 +1,14 @@
 """After `prepare`, a search compiles nothing, lays nothing out, and does not wait for its kernels to repay."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import gpusim
-from gpusim import Fingerprints, Metric, Vectors
+from gpusim import CountFingerprints, Fingerprints, Metric, Vectors
 from gpusim.backend import to_host
 from gpusim.runtime import jit, pricing
 from tests.oracle import bit_matrix, random_bits, ranking
@@ -18,14 +19,15 @@ BITS = random_bits(0, 6000, 600)
 REALS = np.random.default_rng(0).normal(size=(6000, 48)).astype(np.float32)
 
 
-@pytest.mark.parametrize("kind", ["bits", "saved bits", "reals"])
+@pytest.mark.parametrize("kind", ["bits", "saved bits", "reals", "saved counts"])
 def test_no_later_search_stalls(kind, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUSIM_DEVICE", "cpu")
     monkeypatch.setattr(pricing, "STARTUP_SECONDS", 100)
     monkeypatch.setattr(pricing, "_ledger_folders", lambda: [tmp_path])
     X = REALS if kind == "reals" else BITS
-    library = Vectors(X) if kind == "reals" else Fingerprints.from_dense(X)
-    if kind == "saved bits":
+    make = {"bits": Fingerprints.from_dense, "reals": Vectors, "counts": CountFingerprints.from_dense}[kind.split()[-1]]
+    library = make(X[X.sum(axis=1) < 100] if "counts" in kind else X)
+    if "saved" in kind:
         library.save(tmp_path / "a.gpusim")
         library = gpusim.load(tmp_path / "a.gpusim")
 
@@ -42,6 +44,7 @@ def test_no_later_search_stalls(kind, tmp_path, monkeypatch):
     ready, laid_out = set(signatures), set(library._prepared)
     signatures.clear()
     for queries in (X[0], X[1:40], X[:800], X[7].astype(np.float64), X[X.sum(axis=1).argsort()[3000]]):
+        queries = make(np.atleast_2d(queries)) if "counts" in kind else queries
         gpusim.top_k(queries, library, k=5)
         gpusim.threshold_search(queries, library, threshold=0.9)
     assert signatures
@@ -70,6 +73,9 @@ def test_any_rows_and_any_formula():
         np.ones((2, 0)),
     ):
         Vectors(rows).prepare("cosine")
+    for X, metric in product((BITS[:0], BITS[:1] * 0, BITS[:9] * 3), ("cosine", "dice")):
+        CountFingerprints.from_dense(X).prepare(metric)
+    Vectors(sparse.csr_array(([1], ([0], [5])), shape=(3, 2**32))).prepare()
     Vectors(abs(REALS[:9])).prepare("continuous_dice")
     Fingerprints.from_dense(BITS[:9]).prepare(Metric(lambda xy, xx, yy, n: yy / xy))
     with pytest.raises(ValueError, match="library must hold only 0 and 1"):
