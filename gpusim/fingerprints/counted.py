@@ -126,6 +126,9 @@ class CountFingerprints(Container):
             raise ValueError(f"SciPy cannot index feature {keys.max()}; use indptr, keys and values, or fold the rows")
         return csr_array((values.astype(np.int64), keys.astype(np.int64), indptr.copy()), shape=self.shape)
 
+    def __repr__(self) -> str:
+        return super().__repr__().replace(f"{UNFOLDED:,}", "unfolded")
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("CountFingerprints are sparse; use to_scipy(), or to_scipy().toarray() for an array")
 
