@@ -64,6 +64,8 @@ class _Query:
             for coming in library.segments[number : number + 2]:
                 coming.fetch(self.planes)
             yield number * library.segment_rows, segment
+            if number < len(library.segments) - 1:  # a touch may map megabytes of the cache around a plane
+                segment.source.release(segment.planes)
             self.job.advance(len(segment) / len(library) / len(self.job.x))
 
     def common(self, segment: Segment) -> np.ndarray:

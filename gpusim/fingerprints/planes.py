@@ -31,6 +31,9 @@ class Source(Protocol):
     def fetch(self, array: np.ndarray, rows: np.ndarray | None = None) -> None:
         """Start reading a mapped array from the disk, or just some of its rows."""
 
+    def release(self, array: np.ndarray) -> None:
+        """Stop counting a mapped array as this process's memory, until it is next read."""
+
     def damaged(self, cause: str) -> Exception:
         """The error to raise for values that cannot be."""
 

@@ -178,6 +178,10 @@ class MappedArchive:
             for at in range(first, stop, FETCH_BYTES):
                 self._advise("MADV_WILLNEED", at, min(stop, at + FETCH_BYTES))
 
+    def release(self, array: np.ndarray) -> None:
+        """Stop counting the array's pages as this process's memory. They stay in the system's cache."""
+        self._advise("MADV_DONTNEED", self._offset(array), self._offset(array) + array.nbytes)
+
     def read_ahead(self, array: np.ndarray) -> None:
         """Let the system read around whatever is touched in this array, as suits one that is read in order."""
         self._advise("MADV_NORMAL", self._offset(array), self._offset(array) + array.nbytes)
