@@ -120,13 +120,6 @@ def awaits_packing(rows: Rows) -> bool:
     return isinstance(rows, Vectors) and rows.all_bits and not rows.is_sparse
 
 
-def packed(rows: Rows) -> Rows:
-    """The rows, packed if they await that."""
-    if not awaits_packing(rows):
-        return rows
-    return Fingerprints.from_dense(storage(rows), ids=rows.ids, fp_type=rows.fp_type)
-
-
 def are_bits(rows: Rows) -> bool:
     return isinstance(rows, Fingerprints) or (isinstance(rows, Vectors) and rows.all_bits)
 
