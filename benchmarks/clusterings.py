@@ -23,10 +23,10 @@ from soprano.analyse.phylogen import metrics as soprano
 
 import gpusim
 
-from .harness import Options, Row, best_time, peak_megabytes, race, run_python
+from .harness import Options, Row, median_time, peak_megabytes, race, run_python
 
 Labels = tuple[np.ndarray, np.ndarray]
-BUDGET = 0.3
+BUDGET = 0.2
 SKLEARN_SCORES = {
     "fowlkes_mallows": metrics.fowlkes_mallows_score,
     "rand": metrics.rand_score,
@@ -138,7 +138,7 @@ def dendrograms(options: Options) -> Iterator[Row]:
         points = np.random.default_rng(0).random((n, 8))
         trees = linkage(points, "average"), linkage(points, "ward")
         yield versus(f"B_k curve, {n:,} leaves", curve, "cut_tree, scikit-learn", cut_afresh, trees, target)
-    small, large = (best_time(partial(curve, random_tree(n, 0), random_tree(n, 1)))[0] for n in (10_000, 100_000))
+    small, large = (median_time(partial(curve, random_tree(n, 0), random_tree(n, 1)))[0] for n in (10_000, 100_000))
     yield Row("B_k curve, 100k leaves", large, "10 × its time for 10k", 10 * small, 0.5)
 
 
@@ -151,7 +151,7 @@ def sizes(options: Options) -> Iterator[Row]:
     yield index_row("1M labels, 3,000 clusters", related_labels(1_000_000, 3000), "genieclust")
     a, b = related_labels(10_000_000, 100)
     yield index_row("10M sorted labels", (np.sort(a), np.sort(b)), "genieclust")
-    yield index_row("100M int32 labels", [np.tile(side.astype(np.int32), 10) for side in (a, b)], "genieclust")
+    yield index_row("10M int32 labels", [side.astype(np.int32) for side in (a, b)], "genieclust")
     yield index_row(
         "1M labels, 10 against 50k clusters",
         (a[:1_000_000] % 10, related_labels(1_000_000, 50_000)[0]),
@@ -160,7 +160,7 @@ def sizes(options: Options) -> Iterator[Row]:
     )
     yield index_row("1M labels, long-tailed sizes", long_tailed_labels(1_000_000))
     yield index_row("1.2M labels, 150k clusters", related_labels(1_200_000, 150_000), target=10)
-    yield index_row("10M labels, 1M clusters", related_labels(10_000_000, 1_000_000))
+    yield index_row("4M labels, 400k clusters", related_labels(4_000_000, 400_000))
 
 
 def ways_in(options: Options) -> Iterator[Row]:
@@ -297,7 +297,7 @@ def first_calls(options: Options) -> Iterator[Row]:
     ):
         (our_time, our_value), (their_time, their_value) = cold(setup, ours), cold(setup, theirs)
         np.testing.assert_allclose(our_value, their_value)
-        yield Row(f"import and first call: {job}", our_time, peer, their_time, 2)
+        yield Row(f"import and first call: {job}", our_time, peer, their_time, 2, one_core=True)
 
 
 def memory(options: Options) -> Iterator[Row]:

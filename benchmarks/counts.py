@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,7 +15,7 @@ import gpusim
 from gpusim import CountFingerprints, Fingerprints
 
 from .datasets import CACHE, packed, shuffled_smiles
-from .harness import Options, Row, best_time, peak_megabytes, race
+from .harness import Options, Row, median_time, peak_megabytes, race
 
 KINDS = {"morgan-folded": "folded Morgan", "morgan-unfolded": "unfolded Morgan", "pairs-unfolded": "unfolded atom-pair"}
 N_LIBRARY, N_QUERIES, N_MATRIX = 100_000, 2000, 10_000
@@ -46,7 +47,7 @@ def _jobs(rows: Any) -> dict[str, Callable[[], Any]]:
     return {
         "matrix, 10k × 10k": partial(gpusim.pairwise_similarity, x, y),
         "top 10, 2,000 × 100k": partial(gpusim.top_k, queries, library, k=10),
-        "Butina, 100k at 0.65": partial(gpusim.butina, library, threshold=0.65),
+        "Butina at 0.65, 100k": partial(gpusim.butina, library, threshold=0.65),
     }
 
 
@@ -54,13 +55,14 @@ def against_bits_and_rdkit(options: Options) -> Iterator[Row]:
     from rdkit.DataStructs import BulkTanimotoSimilarity
 
     on_bits = _jobs(Fingerprints.from_packed(packed(options.smiles, "morgan", N_LIBRARY + N_QUERIES)))
+    for job in on_bits.values():
+        job()
     for kind, name in KINDS.items():
-        vectors = count_vectors(options.smiles, kind)
+        vectors, is_morgan = count_vectors(options.smiles, kind), "morgan" in kind
         rows, library = CountFingerprints.from_rdkit(vectors), vectors[N_QUERIES:]
         # RDKit would take minutes to hours, so its time is scaled from a few queries.
-        seconds, scores = best_time(
-            partial(lambda q, fps: [BulkTanimotoSimilarity(v, fps) for v in q], vectors[:3], library), 0
-        )
+        few = partial(lambda queries, fps: [BulkTanimotoSimilarity(v, fps) for v in queries], vectors[:3], library)
+        seconds, scores = median_time(few, once=0)
         scores = np.array(scores)
         checks = [
             lambda found, _, scores=scores: np.array_equal(found[:3], scores[:, -N_MATRIX:]),
@@ -69,28 +71,19 @@ def against_bits_and_rdkit(options: Options) -> Iterator[Row]:
         ]
         n_pairs = N_MATRIX**2, N_QUERIES * N_LIBRARY, N_LIBRARY**2 / 2
         for (job, ours), check, pairs, slack in zip(_jobs(rows).items(), checks, n_pairs, (2, 3, 3), strict=True):
-            ours()
-            first_call = best_time(_jobs(rows)[job], 0)[0] if slack == 2 or "top" in job else None
-            is_morgan = "morgan" in kind
-            row = race(
-                f"{job}, {name} counts, prepared",
-                ours,
-                "our time on bits",
-                on_bits[job],
-                check,
-                1 / slack if is_morgan else None,
-                0.3,
-            )
+            if "Butina" in job and not is_morgan:
+                continue  # minutes in all, for what the top 10 has shown
+            target = 1 / slack if is_morgan else None
+            row = race(f"{job} {name} counts, prepared", ours, "our time on bits", on_bits[job], check, target)
             yield row
-            yield Row(row.job, row.ours, "RDKit, scaled", seconds * pairs / scores.size, 1000 if is_morgan else 300)
-            if first_call:
-                yield Row(
-                    f"{job}, {name} counts, first call",
-                    first_call,
-                    "RDKit, scaled",
-                    seconds * pairs / scores.size,
-                    None,
-                )
+            yield replace(
+                row,
+                peer="RDKit, scaled from 3 queries",
+                theirs=seconds * pairs / scores.size,
+                target=1000 if is_morgan else 300,
+                unprepared=median_time(_jobs(rows)[job], once=0)[0],  # new slices have prepared nothing
+                one_core=True,
+            )
 
 
 def _is_cluster(vectors: list[Any], group: np.ndarray) -> bool:

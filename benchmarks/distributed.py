@@ -12,7 +12,7 @@ from gpusim import Fingerprints
 from gpusim.runtime.threads import thread_limit
 
 from .datasets import CACHE, packed
-from .harness import Options, Row, best_time, peak_megabytes, race
+from .harness import Options, Row, median_time, peak_megabytes, race
 from .search import grown
 
 N_ROWS, N_FILES, N_QUERIES = 5_000_000, 10, 2000
@@ -63,10 +63,11 @@ def five_million(options: Options) -> Iterator[Row]:
             ours = partial(getattr(distributed, name), queries, kept, **arguments)
             theirs = partial(getattr(gpusim, name), queries, library, **arguments)
             theirs()
-            row = race(f"{job}, 2,000 × 5M Morgan, prepared", ours, peer, theirs, same_hits, target, budget=3)
-            yield row
+            yield race(
+                f"Dask: {job}, 2,000 × 5M Morgan, persisted", ours, f"{peer}, prepared", theirs, same_hits, target
+            )
         yield race(
-            "top 10, 2,000 × 5M Morgan, from 10 FPS files",
+            "Dask: top 10, 2,000 × 5M Morgan, from 10 FPS files",
             partial(distributed.top_k, queries, files, k=10),
             peer,
             lambda: [gpusim.top_k(queries, gpusim.read_fps(file), k=10) for file in files],
@@ -78,10 +79,10 @@ def five_million(options: Options) -> Iterator[Row]:
         yield Row("the client's peak memory, 5M rows", large, "at 500k rows, plus 5%", 1.05 * small, unit="MB")
 
         labels = [da.random.default_rng(seed).integers(100, size=10**8, chunks=10**7).persist() for seed in (0, 1)]
-        seconds, ours = best_time(lambda: distributed.compare_clusterings(*labels).fowlkes_mallows)
-        local_seconds, theirs = best_time(partial(gpusim.fowles_mallows_index, *da.compute(*labels)))
+        seconds, ours = median_time(lambda: distributed.compare_clusterings(*labels).fowlkes_mallows)
+        local_seconds, theirs = median_time(partial(gpusim.fowles_mallows_index, *da.compute(*labels)))
         assert ours == theirs
-        yield Row("Fowlkes–Mallows, 100M labels in 10 chunks", seconds, peer, local_seconds, None)
+        yield Row("Dask: Fowlkes–Mallows, 100M labels in 10 chunks", seconds, peer, local_seconds, None)
 
 
 GROUPS = [five_million]

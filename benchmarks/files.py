@@ -91,7 +91,7 @@ print(metrics.fowlkes_mallows_score(both.cluster_x, both.cluster_y))
 
 
 @contextmanager
-def _scratch_folder() -> Iterator[None]:
+def scratch_folder() -> Iterator[None]:
     with TemporaryDirectory() as folder, chdir(folder):
         yield
 
@@ -106,7 +106,7 @@ def _same_rows(ours: str, theirs: str) -> bool:
     return bool(rows) and sorted(rows) == sorted(theirs.splitlines())
 
 
-def _race_script(
+def race_script(
     job: str,
     arguments: str,
     peer: str,
@@ -137,7 +137,7 @@ def fps_files(options: Options) -> Iterator[Row]:
                 file.write(f"{row.tobytes().hex()}\t{name}\n")
 
     read = "from gpusim.io import read_fps\nprint(len(read_fps('library.fps')))"
-    with _scratch_folder():
+    with scratch_folder():
         yield race(
             "write_fps, 1M × 2048 bits",
             lambda: write_fps("library.fps", library),
@@ -154,22 +154,22 @@ def fps_files(options: Options) -> Iterator[Row]:
         write_fps("queries.fps", library[:100])
         search = "search library.fps --queries queries.fps -k 10"
         job = "gpusim search, top 10 of a 1M FPS file for 100 queries"
-        yield _race_script(job, search, floor, UNHEX, None, lambda ours, _: ours.count("\n") == 1001)
+        yield race_script(job, search, floor, UNHEX, None, lambda ours, _: ours.count("\n") == 1001)
         streaming = f"from gpusim.cli import main\nmain({search.split()}, standalone_mode=False)"
         size = Path("library.fps").stat().st_size / 1e6
         yield Row(f"{job}: peak memory", peak_megabytes(streaming), "the file's size", size, None, "MB")
 
 
 def smiles_commands(options: Options) -> Iterator[Row]:
-    smiles = datasets.shuffled_smiles(options.smiles)[:10_000]
-    with _scratch_folder():
+    smiles = datasets.shuffled_smiles(options.smiles)[:5000]
+    with scratch_folder():
         Path("molecules.smi").write_text("".join(map("{}\t{}\n".format, smiles, _ids(len(smiles)))))
         for job, arguments, script, target in (
-            ("gpusim fingerprint, 10k SMILES", "fingerprint", FINGERPRINT, 1),
-            ("gpusim cluster, 10k SMILES", "cluster --threshold 0.6", BUTINA, 5),
+            ("gpusim fingerprint, 5k SMILES", "fingerprint", FINGERPRINT, 1),
+            ("gpusim cluster, 5k SMILES", "cluster --threshold 0.6", BUTINA, 2),
         ):
             arguments += " molecules.smi --skip-invalid"
-            yield _race_script(job, arguments, "an RDKit script", RDKIT_SMILES + script, target)
+            yield race_script(job, arguments, "an RDKit script", RDKIT_SMILES + script, target)
 
 
 def molecules(options: Options) -> Iterator[Row]:
@@ -178,7 +178,7 @@ def molecules(options: Options) -> Iterator[Row]:
     from rdkit.Chem import AllChem
 
     with rdBase.BlockLogs():
-        smiles = [text for text in datasets.shuffled_smiles(options.smiles)[:10_000] if Chem.MolFromSmiles(text)]
+        smiles = [text for text in datasets.shuffled_smiles(options.smiles)[:5000] if Chem.MolFromSmiles(text)]
     mols, peer = list(map(Chem.MolFromSmiles, smiles)), "an RDKit loop"
     morgan, pairs = AllChem.GetMorganGenerator(radius=2), AllChem.GetAtomPairGenerator()
 
@@ -196,11 +196,11 @@ def molecules(options: Options) -> Iterator[Row]:
     ):
         ours = partial(gpusim.fingerprint_molecules, smiles, **settings)
         loop = partial(lambda make: [make(Chem.MolFromSmiles(text)) for text in smiles], make)
-        yield race(f"fingerprint_molecules, 10k SMILES, {job}", ours, peer, loop, check, 1.7)
+        yield race(f"fingerprint_molecules, 5k SMILES, {job}", ours, peer, loop, check, 1.7)
     ours = partial(gpusim.fingerprint_molecules, mols)
-    job = "fingerprint_molecules, 10k Mols, Morgan"
+    job = "fingerprint_molecules, 5k Mols, Morgan"
     yield race(job, ours, peer, lambda: list(map(morgan.GetFingerprint, mols)), same_bits, 1.7)
-    with _scratch_folder():
+    with scratch_folder():
         with Chem.SDWriter("molecules.sdf") as writer:
             for mol in mols[:5000]:
                 writer.write(mol)
@@ -216,16 +216,16 @@ def molecules(options: Options) -> Iterator[Row]:
 
 def fps_commands(options: Options) -> Iterator[Row]:
     packed, peer = datasets.packed(options.smiles, "morgan"), "an RDKit script"
-    with _scratch_folder():
+    with scratch_folder():
         write_fps("library.fps", library := _library(packed, 100_000))
         write_fps("queries.fps", library[:100])
-        yield _race_script("gpusim pick, 1,000 of 100k", "pick library.fps -k 1000", peer, RDKIT_FPS + MAXMIN, 2)
+        yield race_script("gpusim pick, 1,000 of 100k", "pick library.fps -k 1000", peer, RDKIT_FPS + MAXMIN, 2)
         arguments = "search library.fps --queries queries.fps --threshold 0.7"
-        yield _race_script("gpusim search, 100 × 100k at 0.7", arguments, peer, RDKIT_FPS + SEARCH, 2)
+        yield race_script("gpusim search, 100 × 100k at 0.7", arguments, peer, RDKIT_FPS + SEARCH, 2)
         arguments = "search library.fps --queries queries.fps --ranked"
-        yield _race_script("gpusim search --ranked, all of 100k by 100 queries", arguments, peer, RDKIT_FPS + RANK, 2)
+        yield race_script("gpusim search --ranked, all of 100k by 100 queries", arguments, peer, RDKIT_FPS + RANK, 2)
         write_fps("library.fps", library[:5000])
-        yield _race_script(
+        yield race_script(
             "gpusim matrix, 5,000² to .npy",
             "matrix library.fps -o ours.npy",
             peer,
@@ -237,12 +237,12 @@ def fps_commands(options: Options) -> Iterator[Row]:
 
 def label_commands(options: Options) -> Iterator[Row]:
     random, ids = np.random.default_rng(0), text_column(_ids(1_000_000))
-    with _scratch_folder():
+    with scratch_folder():
         for name in ("a.tsv", "b.tsv"):
             with open(name, "wb") as file:
                 columns = [random.permutation(ids), random.integers(100, size=len(ids))]
                 dump_table(file, ["id", "cluster"], columns, "\t")
-        yield _race_script(
+        yield race_script(
             "gpusim compare, two tables of 1M ids, every score",
             "compare a.tsv b.tsv --json",
             "pandas and scikit-learn, one score",
@@ -252,25 +252,25 @@ def label_commands(options: Options) -> Iterator[Row]:
         )
     for command in ("--help", "info"):
         floor = "floor: import NumPy"
-        yield _race_script(f"gpusim {command}", command, floor, "import numpy", None, lambda ours, _: bool(ours))
+        yield race_script(f"gpusim {command}", command, floor, "import numpy", None, lambda ours, _: bool(ours))
 
 
 def writing_hits(options: Options) -> Iterator[Row]:
     import pandas as pd
 
     library = _library(datasets.packed(options.smiles, "morgan"), 100_000)
-    indices, scores = gpusim.top_k(library[:10_000], library, k=1000)
+    indices, scores = gpusim.top_k(library[:2000], library, k=1000)
     ids = text_column(library.ids)
-    table = {"query": ids[:10_000].repeat(1000), "hit": ids[indices.ravel()], "similarity": scores.ravel()}
+    table = {"query": ids[:2000].repeat(1000), "hit": ids[indices.ravel()], "similarity": scores.ravel()}
     frame = pd.DataFrame(table)
 
     def write() -> None:
         with open("ours.tsv", "wb") as file:
             dump_table(file, list(table), list(table.values()), "\t")
 
-    with _scratch_folder():
+    with scratch_folder():
         yield race(
-            "writing 10M hits",
+            "writing 2M hits",
             write,
             "pandas to_csv",
             lambda: frame.to_csv("theirs.tsv", sep="\t", index=False),

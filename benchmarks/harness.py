@@ -1,12 +1,18 @@
 """What every suite shares: timing, and the row that it reports."""
 
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import Any
+
+BUDGET = 0.3  # seconds of repeats for each side of a row
+ONCE, PEER_ONCE = 3.0, 1.0  # a run longer than this is not repeated
+ONE_CORE = 1.25  # a peer that keeps fewer cores busy, on average, uses one
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,8 @@ class Row:
     theirs: float
     target: float | None = 1.0  # the least `theirs / ours` that we accept; None for a figure only reported
     unit: str = "s"
+    unprepared: float | None = None  # our figure with the preparation that `ours` leaves out
+    one_core: bool = False  # of the peer
 
     @property
     def ratio(self) -> float:
@@ -35,18 +43,24 @@ class Row:
         return self.target is not None and self.ratio < self.target
 
 
-def best_time(job: Callable[[], Any], budget: float = 1.0) -> tuple[float, Any]:
-    """The best time of the runs that fit in `budget` seconds, and the job's result.
-
-    A first run longer than 5 budgets stands alone; otherwise there are at least three.
-    """
+def _times(job: Callable[[], Any], budget: float, once: float) -> tuple[list[float], Any]:
     times: list[float] = []
-    while not times or (sum(times) < budget or (len(times) < 3 and times[0] < 5 * budget)):
+    while not times or (times[0] < once and (sum(times) < budget or len(times) < 3)):
         result = None  # frees the last result outside the timed part
         start = time.perf_counter()
         result = job()
         times.append(time.perf_counter() - start)
-    return min(times), result
+    return times, result
+
+
+def median_time(job: Callable[[], Any], budget: float = BUDGET, once: float = ONCE) -> tuple[float, Any]:
+    """The median time of at least three runs that fill `budget` seconds, or of one over `once`, and the result."""
+    times, result = _times(job, budget, once)
+    return median(times), result
+
+
+def _processor_seconds() -> float:
+    return time.process_time() + os.times().children_user + os.times().children_system
 
 
 def race(
@@ -56,19 +70,37 @@ def race(
     theirs: Callable[[], Any],
     check: Callable[[Any, Any], object],
     target: float | None = 1.0,
-    budget: float = 1.0,
+    budget: float = BUDGET,
+    unprepared: Callable[[], Any] | None = None,
 ) -> Row:
-    """Time both sides. `check(our result, theirs)` must raise, or return False, if they disagree."""
+    """Time both sides. `check(our result, theirs)` must raise, or return False, if they disagree.
+
+    If `ours` is given something prepared, `unprepared` is the same job from the raw array.
+    """
     ours()  # loads kernels: first calls have rows of their own
-    our_time, our_result = best_time(ours, budget)
-    their_time, their_result = best_time(theirs, budget)
-    if their_time < budget:  # a second turn each, in case the machine was busy during one
-        our_time = min(our_time, best_time(ours, budget)[0])
-        their_time = min(their_time, best_time(theirs, budget)[0])
+    our_times, our_result = _times(ours, budget / 2, ONCE)
+    start, busy = time.perf_counter(), _processor_seconds()
+    their_times, their_result = _times(theirs, budget / 2, PEER_ONCE)
+    cores = (_processor_seconds() - busy) / (time.perf_counter() - start)
+    if max(median(our_times), median(their_times)) < budget / 2:  # a second turn, in case the machine was busy
+        our_times += _times(ours, budget / 2, ONCE)[0]
+        their_times += _times(theirs, budget / 2, PEER_ONCE)[0]
     verdict = check(our_result, their_result)
     if verdict is not None and not verdict:
         raise AssertionError(f"{job}: the result differs from {peer}'s")
-    return Row(job, our_time, peer, their_time, target)
+    row = Row(job, median(our_times), peer, median(their_times), target, one_core=cores < ONE_CORE)
+    return replace(row, unprepared=warm_time(unprepared, budget / 2)) if unprepared else row
+
+
+def warm_time(job: Callable[[], Any], budget: float = BUDGET) -> float:
+    job()
+    return median_time(job, budget)[0]
+
+
+def scaled_by_pairs(sample: Row, ours: Callable[[], Any], share: int) -> Row:
+    """Our whole job, beside a slow peer that raced on one in `share` of the rows."""
+    peer = f"{sample.peer}, {share**2} × its time for 1/{share} of the rows"
+    return replace(sample, ours=warm_time(ours), peer=peer, theirs=share**2 * sample.theirs)
 
 
 def run_python(code: str, environment: dict[str, str] | None = None) -> str:

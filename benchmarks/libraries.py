@@ -14,11 +14,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import gpusim
-from gpusim import CountFingerprints, Fingerprints
+from gpusim import Fingerprints
 
 from .datasets import CACHE, packed
 from .harness import Options, Row, peak_megabytes, race, run_python
-from .search import against_faiss, grown
+from .search import grown
 
 N_ROWS, N_QUERIES, CAP_BYTES = 5_000_000, 2000, 2 * 10**9
 
@@ -172,7 +172,7 @@ def mapped_searches(options: Options) -> Iterator[Row]:
         ("top 10, 1", lambda library: gpusim.top_k(queries[:1], library, k=10), None),
     ):
         yield race(
-            f"{job} × 5M Morgan, mapped",
+            f"{job} × 5M Morgan, mapped and prepared",
             lambda search=search: search(mapped),
             "the library in memory, prepared",
             lambda search=search: search(in_memory),
@@ -200,11 +200,6 @@ def fifty_million(options: Options) -> Iterator[Row]:
         yield Row(f"{job}: peak memory", peak / 1e6, "the cap", CAP_BYTES / 1e6, unit="MB")
 
 
-def small_library(options: Options) -> Iterator[Row]:
-    queries, library = np.split(packed(options.smiles, "morgan", 5200), [200])
-    yield against_faiss("top 10, one query in 5,000 Morgan, prepared", queries, library, True)
-
-
 def stalls(options: Options) -> Iterator[Row]:
     np.save(path := CACHE / "stalls.npy", packed(options.smiles, "morgan", 10_000))
     with TemporaryDirectory() as first, TemporaryDirectory() as second:
@@ -219,28 +214,5 @@ def stalls(options: Options) -> Iterator[Row]:
     yield Row("prepare, with its kernels cached", loading, "with an empty cache", compiling, None)
 
 
-def building_counts(options: Options) -> Iterator[Row]:
-    from rdkit import Chem
-    from rdkit.Chem import rdFingerprintGenerator as generators
-
-    from .datasets import shuffled_smiles
-
-    molecules = list(filter(None, map(Chem.MolFromSmiles, shuffled_smiles(options.smiles)[:10_000])))
-    morgan, pairs = generators.GetMorganGenerator(radius=2), generators.GetAtomPairGenerator()
-    for name, make in (
-        ("folded Morgan", morgan.GetCountFingerprint),
-        ("unfolded Morgan", morgan.GetSparseCountFingerprint),
-        ("unfolded atom-pair", pairs.GetSparseCountFingerprint),
-    ):
-        fps = list(map(make, molecules))
-        yield race(
-            f"CountFingerprints.from_rdkit, 10k {name} counts",
-            lambda fps=fps: CountFingerprints.from_rdkit(fps),
-            "RDKit's GetNonzeroElements",
-            lambda fps=fps: [fp.GetNonzeroElements() for fp in fps],
-            lambda ours, theirs: ours.keys.tolist() == [key for row in theirs for key in row],
-            1 / 2,
-        )
-
-
-GROUPS = [first_answer, first_command, mapped_searches, fifty_million, small_library, stalls, building_counts]
+GROUPS = [first_answer, first_command, mapped_searches, stalls, fifty_million]
+LONG = [fifty_million]

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from statistics import median
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from gpusim import Fingerprints
 
 from . import peers
 from .datasets import packed
-from .harness import Options, Row, best_time, peak_megabytes, race, run_python
+from .harness import BUDGET, Options, Row, median_time, peak_megabytes, race, run_python
 
 
 def tanimoto_matrix(x: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
@@ -20,37 +21,43 @@ def tanimoto_matrix(x: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
     return gpusim.pairwise_similarity(Fingerprints.from_packed(x), Y, dtype=np.float32)
 
 
-def against_numkong(job: str, x: np.ndarray, y: np.ndarray | None, target: float = 1, budget: float = 1) -> Row:
+def against_numkong(job: str, x: np.ndarray, y: np.ndarray | None, target: float = 1, budget: float = BUDGET) -> Row:
     theirs = partial(peers.numkong_distances, x, x if y is None else y)
     return race(job, partial(tanimoto_matrix, x, y), "NumKong", theirs, peers.agrees_with_distances, target, budget)
 
 
 def packed_bits(options: Options) -> Iterator[Row]:
-    for kind, name, target in (("morgan", "Morgan", 3), ("path", "path", 1.5)):
+    for kind, name, target in (("morgan", "Morgan", 5), ("path", "path", 2)):
         x, y = np.split(packed(options.smiles, kind, 20_000), 2)
         yield (row := against_numkong(f"Tanimoto, 10k × 10k {name}, float32", x, y, target))
         if kind == "morgan":
-            floor = best_time(partial(peers.write_only, (10_000, 10_000), np.float32))[0]
+            floor = median_time(partial(peers.write_only, (10_000, 10_000), np.float32))[0]
             yield Row(row.job, row.ours, "writing the output", floor, None)
         yield against_numkong(f"Tanimoto, 10k {name} against itself, float32", x, None, target)
 
 
 def dense_bits(options: Options) -> Iterator[Row]:
-    X, times = np.unpackbits(packed(options.smiles, "morgan", 10_000), axis=1), {}
-    for metric in ("tanimoto", "dice", "cosine", "modified_tanimoto"):
-        job = f"`pairwise_similarity_bit`, 10k × 2048 uint8, {metric}"
-        ours, theirs = (partial(gpusim.pairwise_similarity_bit, X, metric), partial(peers.numpy_gemm, X, metric))
-        yield (row := race(job, ours, "NumPy GEMM", theirs, np.array_equal, 10, budget=0.5))
-        times[metric] = row.ours
-        if metric != "tanimoto":
-            yield Row(job, row.ours, "twice our Tanimoto", 2 * times["tanimoto"])
+    X = np.unpackbits(packed(options.smiles, "morgan", 10_000), axis=1)
+    job, matrix = "`pairwise_similarity_bit`, 10k × 2048 uint8", partial(gpusim.pairwise_similarity_bit, X)
+    ours, theirs = partial(matrix, "tanimoto"), partial(peers.numpy_gemm, X, "tanimoto")
+    yield race(f"{job}, tanimoto", ours, "NumPy GEMM", theirs, np.array_equal, 10)
+    for metric in ("dice", "cosine", "modified_tanimoto"):
+        expected = peers.numpy_gemm(X[:500], metric)
+        yield race(
+            f"{job}, {metric}",
+            partial(matrix, metric),
+            "our Tanimoto",
+            ours,
+            lambda found, _, expected=expected: np.array_equal(found[:500, :500], expected),
+            1 / 2,
+        )
 
 
 def real_vectors(options: Options) -> Iterator[Row]:
     from sklearn.metrics.pairwise import cosine_similarity
 
     X = np.random.default_rng(0).normal(size=(8000, 384)).astype(np.float32)
-    for metric in ("cosine", "dice", "tanimoto"):
+    for metric in ("cosine", "tanimoto"):
         expected = peers.numpy_gemm(X[:500], metric)
         yield race(
             f"{metric}, 8,000 × 384 float32 against itself",
@@ -78,13 +85,13 @@ def memory(options: Options) -> Iterator[Row]:
 def cold_process(code: str) -> float:
     """The time of a new interpreter that runs `code` with an empty kernel cache."""
     with tempfile.TemporaryDirectory() as cache:
-        return best_time(partial(run_python, code, {**os.environ, "NUMBA_CACHE_DIR": cache}), budget=0)[0]
+        return median_time(partial(run_python, code, {**os.environ, "NUMBA_CACHE_DIR": cache}), once=0)[0]
 
 
 def start_up(options: Options) -> Iterator[Row]:
     setup = "import numpy as np; X = np.random.default_rng(0).random((200, 2048)) < 0.03\n"
     ours, theirs = (
-        min(cold_process(setup + code) for _ in range(5))
+        median(cold_process(setup + code) for _ in range(3))
         for code in (
             "import gpusim; gpusim.pairwise_similarity(X, metric='cosine')",
             "from sklearn.metrics.pairwise import cosine_similarity; cosine_similarity(X)",

@@ -12,9 +12,8 @@ import gpusim
 from gpusim.sklearn import KNeighborsTransformer
 
 from .datasets import packed, rdkit_vectors
-from .harness import Options, Row, best_time, race
-
-BUDGET = 0.5
+from .harness import Options, Row, median_time, race, warm_time
+from .search import from_bytes
 
 
 def fresh(rows: np.ndarray) -> gpusim.Fingerprints:
@@ -38,7 +37,7 @@ def screening(options: Options) -> Iterator[Row]:
             partial(cut_top_k, threshold, k),
             lambda ours, theirs: np.array_equal(ours.indices, theirs),
             target,
-            BUDGET,
+            unprepared=from_bytes(gpusim.threshold_search, rows[:2000], rows[2000:], threshold=threshold, k=k),
         )
 
 
@@ -46,15 +45,15 @@ def collections(options: Options) -> Iterator[Row]:
     for n_owned, n_candidates in ((40_000, 2000), (40_000, 40_000), (500, 100_000)):
         rows, owned = packed(options.smiles, "morgan", n_owned + n_candidates), np.arange(n_owned)
         sizes = f"{n_candidates:,} candidates, {n_owned:,} owned, from bytes"
-        search, (_, closest) = best_time(lambda r=rows, n=n_owned: gpusim.top_k(fresh(r[n:]), fresh(r[:n]), k=1))
+        search, (_, closest) = median_time(lambda r=rows, n=n_owned: gpusim.top_k(fresh(r[n:]), fresh(r[:n]), k=1))
         left = rows[n_owned:][closest[:, 0] < 0.4]
         for job, with_owned, alone in (
             ("MaxMin, 10 more", partial(gpusim.maxmin, k=n_owned + 10), partial(gpusim.maxmin, k=10, first=0)),
             ("Leader at 0.4", partial(gpusim.leader, threshold=0.4), partial(gpusim.leader, threshold=0.4)),
         ):
             own = left if with_owned.func is gpusim.leader else rows[n_owned:]
-            picking = best_time(lambda pick=alone, own=own: pick(fresh(own)), BUDGET)[0]
-            ours = best_time(lambda pick=with_owned, rows=rows, owned=owned: pick(fresh(rows), first=owned), BUDGET)[0]
+            picking = median_time(lambda pick=alone, own=own: pick(fresh(own)))[0]
+            ours = median_time(lambda pick=with_owned, rows=rows, owned=owned: pick(fresh(rows), first=owned))[0]
             yield Row(f"{job}: {sizes}", ours, "2 × our top_k(k=1), and the picks", 2 * search + picking)
 
 
@@ -77,7 +76,6 @@ def collections_beside_rdkit(options: Options) -> Iterator[Row]:
             theirs,
             np.array_equal,
             2,
-            BUDGET,
         )
 
 
@@ -85,10 +83,10 @@ def pipeline(options: Options) -> Iterator[Row]:
     bits = fresh(packed(options.smiles, "morgan", 25_000)).to_dense().astype(bool)
     train, test, classes, share = bits[:20_000], bits[20_000:], bits[:20_000].sum(axis=1) // 20, 25
     model = make_pipeline(KNeighborsTransformer(), KNeighborsClassifier(metric="precomputed"))
-    ours, _ = best_time(lambda: model.fit(train, classes).predict(test))
+    ours = warm_time(lambda: model.fit(train, classes).predict(test))
     peer = KNeighborsClassifier(metric="jaccard", n_jobs=gpusim.get_num_threads()).fit(train, classes)
     some = test[::share]
-    theirs, _ = best_time(partial(peer.predict, some), 0.1)
+    theirs, _ = median_time(partial(peer.predict, some), once=1)
     # Predictions can differ where neighbours tie, so the distances are compared.
     np.testing.assert_allclose(model[1].kneighbors(model[0].transform(some[:20]))[0], peer.kneighbors(some[:20])[0])
     job = "5 nearest neighbours, fit 20k and predict 5k Morgan, from booleans"

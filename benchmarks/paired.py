@@ -25,11 +25,11 @@ def rows(options: Options) -> Iterator[Row]:
         X, Y = (25 * reals).astype(dtype)
         ours, theirs = partial(gpusim.paired_similarity, X, Y, metric="cosine"), partial(numkong.angular, X, Y)
         job = f"paired cosine, 100k × {WIDTH} {dtype.__name__}"
-        yield race(job, ours, "NumKong, which uses one core", theirs, _complements, budget=0.3)
+        yield race(job, ours, "NumKong", theirs, _complements)
     X, Y = packed(options.smiles, "morgan", 2 * N_ROWS).reshape(2, N_ROWS, -1)
     ours = partial(gpusim.paired_similarity, *map(gpusim.Fingerprints.from_packed, (X, Y)))
     theirs = partial(numkong.jaccard, X, Y, "uint1")
-    yield race("paired Tanimoto, 100k Morgan", ours, "NumKong, which uses one core", theirs, _complements, budget=0.3)
+    yield race("paired Tanimoto, 100k Morgan", ours, "NumKong", theirs, _complements)
 
 
 def volumes(options: Options) -> Iterator[Row]:
@@ -40,7 +40,7 @@ def volumes(options: Options) -> Iterator[Row]:
         return 2 * (a & b).sum(axes) / (a.sum(axes) + b.sum(axes))
 
     ours = partial(gpusim.paired_similarity, a, b, metric="dice", axis=axes)
-    yield race("Dice of 4 × 4 masks of 128³", ours, "NumPy", theirs, np.array_equal, 2, budget=0.3)
+    yield race("Dice of 4 × 4 masks of 128³", ours, "NumPy", theirs, np.array_equal, 2)
 
 
 GROUPS = [rows, volumes]

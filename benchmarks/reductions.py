@@ -10,7 +10,7 @@ from gpusim import Fingerprints
 
 from . import peers
 from .datasets import CACHE, packed
-from .harness import Options, Row, peak_megabytes, race
+from .harness import Options, Row, peak_megabytes, race, scaled_by_pairs
 from .search import from_bytes
 
 STRIP = 64  # rows of the peer's matrix at a time, which stay in the cache
@@ -56,13 +56,14 @@ def operator(options: Options) -> Iterator[Row]:
     def ours() -> np.ndarray:
         return gpusim.similarity_operator(Fingerprints.from_packed(rows)) @ v
 
-    yield race("K @ v, 50k Morgan", ours, "NumKong in strips, NumPy", theirs, partial(np.allclose, atol=0.01), 6, 0.5)
+    yield race("K @ v, 50k Morgan", ours, "NumKong in strips, NumPy", theirs, partial(np.allclose, atol=0.01), 6)
     peak = peak_of(rows, "gpusim.similarity_operator(X) @ np.ones(len(X))")
     yield Row("peak memory, K @ v, 50k Morgan", peak, "input + 300 MB", rows.nbytes / 1e6 + 300, unit="MB")
 
 
 def histogram(options: Options) -> Iterator[Row]:
-    rows = packed(options.smiles, "morgan", 100_000)
+    whole = packed(options.smiles, "morgan", 100_000)
+    rows = whole[::4]
 
     def theirs() -> np.ndarray:
         parts = []
@@ -80,7 +81,8 @@ def histogram(options: Options) -> Iterator[Row]:
         return found[0].sum() == counts.sum() and abs(found[0].cumsum() - counts.cumsum()[1:]).max() < counts.sum() / 25
 
     ours = from_bytes(gpusim.similarity_histogram, rows)
-    yield race("histogram of all pairs, 100k Morgan", ours, "NumKong in strips, NumPy", theirs, agree, 10, 0.5)
+    sample = race("histogram of all pairs, 100k Morgan", ours, "NumKong in strips, NumPy", theirs, agree, 10)
+    yield scaled_by_pairs(sample, from_bytes(gpusim.similarity_histogram, whole), 4)
 
 
 def silhouette(options: Options) -> Iterator[Row]:
@@ -97,7 +99,6 @@ def silhouette(options: Options) -> Iterator[Row]:
             partial(silhouette_samples, distances, labels, metric="precomputed"),
             np.allclose,
             3,
-            0.5,
         )
 
 
@@ -119,12 +120,15 @@ def formulas(options: Options) -> Iterator[Row]:
     for dtype in "float64", "float32":
         matrix = partial(gpusim.pairwise_similarity, x, y, dtype=dtype)
         yield race(
-            f"a user's Kulczynski, 10k × 10k Morgan, {dtype}",
+            f"a user's Kulczynski, 10k × 10k Morgan, {dtype}, prepared",
             partial(matrix, metric=KULCZYNSKI),
             "our Tanimoto",
             matrix,
             lambda ours, _: np.allclose(ours[0], expected[-10_000:]),
             1 / 1.5,
+            unprepared=from_bytes(
+                gpusim.pairwise_similarity, rows[:10_000], rows[-10_000:], metric=KULCZYNSKI, dtype=dtype
+            ),
         )
     search = partial(gpusim.top_k, queries, library, k=10)
     yield race(
@@ -134,6 +138,7 @@ def formulas(options: Options) -> Iterator[Row]:
         search,
         lambda ours, _: np.allclose(ours.scores[0], -np.sort(-expected)[:10]),
         1 / 2,
+        unprepared=from_bytes(gpusim.top_k, rows[:2000], rows[2000:], k=10, metric=KULCZYNSKI),
     )
 
 

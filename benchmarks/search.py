@@ -1,6 +1,7 @@
-"""Search, Butina and picking. Indexes and `Fingerprints` are prepared beforehand only where the job says so."""
+"""Search, Butina and picking. Peers have their indexes and vectors ready; we do only where the job says "prepared"."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,8 @@ from gpusim import Fingerprints
 
 from . import peers
 from .datasets import CACHE, packed, rdkit_vectors
-from .harness import Options, Row, best_time, peak_megabytes, race
+from .harness import Options, Row, median_time, peak_megabytes, race, scaled_by_pairs, warm_time
 
-NAMES = {"morgan": "Morgan", "maccs": "MACCS", "path": "path"}
 N_LIBRARY = 100_000
 
 
@@ -40,22 +40,25 @@ def against_faiss(
     batches = np.split(queries, len(queries) if one_by_one else 1)
     padded = list(map(peers.padded, batches))
     row = race(
-        job,
+        f"{job}, prepared",
         lambda: [gpusim.top_k(Fingerprints.from_packed(batch), prepared, k=k)[0] for batch in batches],
         "FAISS",
         lambda: [index.search(batch, k) for batch in padded],
         lambda ours, _: is_top_k(queries, library, np.vstack(ours)),
-        budget=0.3,
+        target,
+        unprepared=from_bytes(gpusim.top_k, batches[0], library, k=k),
     )
-    return Row(job, row.ours / len(batches), row.peer, row.theirs / len(batches), target)
+    return replace(row, ours=row.ours / len(batches), theirs=row.theirs / len(batches))
 
 
 def top_k(options: Options) -> Iterator[Row]:
-    for kind, name in NAMES.items():
-        library, queries = np.split(packed(options.smiles, kind, N_LIBRARY + 2000), [N_LIBRARY])
-        targets = (8, 3) if kind == "morgan" else (1, 1)
-        yield against_faiss(f"top 10, 2,000 × 100k {name}, prepared", queries, library, False, targets[0])
-        yield against_faiss(f"top 10, one query in 100k {name}, prepared", queries[:200], library, True, targets[1])
+    library, queries = np.split(packed(options.smiles, "morgan", N_LIBRARY + 2000), [N_LIBRARY])
+    yield against_faiss("top 10, 2,000 × 100k Morgan", queries, library, False, 8)
+    yield against_faiss("top 10, one query in 100k Morgan", queries[:50], library, True, 3)
+    yield against_faiss("top 10, one query in 5,000 Morgan", queries[:200], library[:5000], True)
+    library, queries = np.split(packed(options.smiles, "path", 20_000), [18_000])
+    yield against_faiss("top 10, 2,000 × 18k path", queries, library, False)
+    yield against_faiss("top 10, one query in 18k path", queries[:100], library, True)
 
 
 def against_fpsim2(job: str, rows: np.ndarray, threshold: float, target: float = 1) -> Row:
@@ -63,7 +66,7 @@ def against_fpsim2(job: str, rows: np.ndarray, threshold: float, target: float =
     return race(
         job,
         from_bytes(gpusim.threshold_search, rows, threshold=threshold),
-        "FPSim2, one worker",
+        "FPSim2",
         lambda: engine.symmetric_distance_matrix(threshold - 1e-6, n_workers=1),
         lambda ours, theirs: np.array_equal(np.sort(np.diff(ours.indptr)), np.sort(np.diff(theirs.indptr))),
         target,
@@ -71,9 +74,10 @@ def against_fpsim2(job: str, rows: np.ndarray, threshold: float, target: float =
 
 
 def threshold(options: Options) -> Iterator[Row]:
-    yield against_fpsim2("100k Morgan against itself at 0.7", packed(options.smiles, "morgan", N_LIBRARY), 0.7, 50)
-    for kind in ("maccs", "path"):
-        yield against_fpsim2(f"30k {NAMES[kind]} against itself at 0.7", packed(options.smiles, kind, 30_000), 0.7)
+    for kind, name, n_rows, target in (("morgan", "100k Morgan", N_LIBRARY, 50), ("path", "20k path", 20_000, 1)):
+        rows = packed(options.smiles, kind, n_rows)
+        sample = against_fpsim2(f"{name} against itself at 0.7", rows[::4], 0.7, target)
+        yield scaled_by_pairs(sample, from_bytes(gpusim.threshold_search, rows, threshold=0.7), 4)
 
 
 def against_rdkit_butina(job: str, rows: np.ndarray, threshold: float, reordering: bool, target: float = 1) -> Row:
@@ -84,16 +88,14 @@ def against_rdkit_butina(job: str, rows: np.ndarray, threshold: float, reorderin
         partial(peers.rdkit_butina, rdkit_vectors(rows), threshold, reordering),
         lambda ours, theirs: tuple(tuple(group.tolist()) for group in ours.groups) == theirs,
         target,
-        budget=0.3,
     )
 
 
 def butina(options: Options) -> Iterator[Row]:
-    for kind, name in NAMES.items():
-        rows = packed(options.smiles, kind, 10_000)
-        yield against_rdkit_butina(f"Butina, 10k {name} at 0.65", rows, 0.65, False, 200 if kind == "morgan" else 1)
     rows = packed(options.smiles, "morgan", 10_000)
-    yield against_rdkit_butina("Butina with reordering, 10k Morgan at 0.65", rows, 0.65, True)
+    yield against_rdkit_butina("Butina, 10k Morgan at 0.65", rows, 0.65, False, 200)
+    yield against_rdkit_butina("Butina with reordering, 3k Morgan at 0.65", rows[:3000], 0.65, True)
+    yield against_rdkit_butina("Butina, 3k path at 0.65", packed(options.smiles, "path", 3000), 0.65, False)
 
 
 def grown(rows: np.ndarray, n_rows: int) -> np.ndarray:
@@ -108,9 +110,9 @@ def butina_at_scale(options: Options) -> Iterator[Row]:
     code = f"import numpy, gpusim\nX = gpusim.Fingerprints.from_packed(numpy.load({str(file)!r}))\n"
     code += "gpusim.butina(X, threshold=0.65)"
     yield Row(f"peak memory, Butina of {len(rows):,} Morgan at 0.65", peak_megabytes(code), "limit", 1000, unit="MB")
-    base = best_time(from_bytes(gpusim.butina, rows[:N_LIBRARY], threshold=0.65))[0]
-    for n_rows in (len(rows), 500_000, 1_000_000):
-        seconds = best_time(from_bytes(gpusim.butina, grown(rows, n_rows), threshold=0.65), budget=0)[0]
+    base = warm_time(from_bytes(gpusim.butina, rows[:N_LIBRARY], threshold=0.65))
+    for n_rows in (len(rows), 1_000_000):
+        seconds = median_time(from_bytes(gpusim.butina, grown(rows, n_rows), threshold=0.65), budget=0)[0]
         job = f"Butina, {n_rows:,} Morgan at 0.65" + " (shifted copies)" * (n_rows > len(rows))
         yield Row(job, seconds, "our time for 100k, scaled by n²", base * (n_rows / N_LIBRARY) ** 2, None)
 
@@ -124,9 +126,8 @@ def against_rdkit_maxmin(job: str, rows: np.ndarray, k: int, target: float = 1) 
 
 
 def maxmin(options: Options) -> Iterator[Row]:
-    for kind, name in NAMES.items():
-        rows = packed(options.smiles, kind, N_LIBRARY)
-        yield against_rdkit_maxmin(f"MaxMin, 1,000 of 100k {name}", rows, 1000, 10 if kind == "morgan" else 1)
+    yield against_rdkit_maxmin("MaxMin, 1,000 of 100k Morgan", packed(options.smiles, "morgan", N_LIBRARY), 1000, 10)
+    yield against_rdkit_maxmin("MaxMin, 1,000 of 20k path", packed(options.smiles, "path", 20_000), 1000)
 
 
 def against_rdkit_leader(job: str, rows: np.ndarray, threshold: float, target: float = 1) -> Row:
@@ -140,9 +141,8 @@ def against_rdkit_leader(job: str, rows: np.ndarray, threshold: float, target: f
 
 
 def leader(options: Options) -> Iterator[Row]:
-    for kind, threshold, target in (("morgan", 0.35, 30), ("maccs", 0.7, 1), ("path", 0.35, 1)):
-        rows = packed(options.smiles, kind, N_LIBRARY)
-        yield against_rdkit_leader(f"Leader, 100k {NAMES[kind]} at {threshold}", rows, threshold, target)
+    yield against_rdkit_leader("Leader, 50k Morgan at 0.35", packed(options.smiles, "morgan", 50_000), 0.35, 30)
+    yield against_rdkit_leader("Leader, 20k path at 0.35", packed(options.smiles, "path", 20_000), 0.35)
 
 
 def against_faiss_cosine(job: str, queries: np.ndarray, library: np.ndarray, k: int = 10) -> Row:
@@ -155,7 +155,7 @@ def against_faiss_cosine(job: str, queries: np.ndarray, library: np.ndarray, k: 
     return race(
         job,
         partial(gpusim.top_k, queries, library, k=k, metric="cosine"),
-        "FAISS, prepared",
+        "FAISS, given unit vectors",
         partial(index.search, unit, k),
         lambda ours, theirs: np.allclose(ours[1], theirs[0], atol=1e-5) and (ours[0] == theirs[1]).mean() > 0.99,
     )

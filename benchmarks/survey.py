@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import astuple
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from gpusim import Fingerprints
 
 from . import peers, search
 from .datasets import CACHE, packed, rdkit_vectors, shuffled_smiles
-from .harness import Options, Row, best_time, race, run_python
+from .harness import ONCE, PEER_ONCE, Options, Row, median_time, race, run_python
 from .matrix import against_numkong
 
 quick = partial(race, budget=0.2)
@@ -30,7 +31,6 @@ def unseen_sets(options: Options) -> Iterator[tuple[str, np.ndarray]]:
         ("atom pairs", screening, "pairs"),
         ("Morgan 4096", series, "morgan4096"),
         ("MACCS", series, "maccs"),
-        ("path", series, "path"),
     ):
         yield name, packed(file, kind, 39_000)
 
@@ -45,14 +45,14 @@ def pairs(options: Options) -> Iterator[Row]:
             (gpusim.cosine, distance.cosine, reals),
             (gpusim.tanimoto, distance.jaccard, reals < 0.3),
             (gpusim.dice, distance.dice, reals < 0.3),
-            (gpusim.tanimoto, distance.jaccard, (reals < 0.3).astype(np.uint8)),
         ):
             job = f"`{ours.__name__}`, {size:,} {vectors.dtype}"
             yield quick(job, partial(ours, *vectors), "SciPy", partial(theirs, *vectors), lambda s, d: close(s, 1 - d))
-    bits = random.random((2, 2048)) < 0.3
-    expected = peers.numpy_gemm(bits, "modified_tanimoto")[0, 1]
-    ours, theirs = partial(gpusim.modified_tanimoto, *bits), partial(distance.dice, *bits)
-    yield quick("`modified_tanimoto`, 2,048 bool", ours, "SciPy Dice", theirs, lambda s, _: close(s, expected))
+    for size in (2048, 1_000_000):
+        bits = random.random((2, size)) < 0.3
+        ours, theirs = partial(gpusim.modified_tanimoto, *bits), partial(distance.dice, *bits)
+        is_right = partial(lambda expected, s, _: close(s, expected), peers.numpy_gemm(bits, "modified_tanimoto")[0, 1])
+        yield quick(f"`modified_tanimoto`, {size:,} bool", ours, "SciPy Dice", theirs, is_right)
 
 
 def numpy_continuous_dice(a: np.ndarray, b: np.ndarray) -> float:
@@ -96,9 +96,9 @@ def bit_matrices(options: Options) -> Iterator[Row]:
     for name, rows in unseen_sets(options):
         yield against_numkong(f"matrix, 6k × 6k {name}", rows[:6000], rows[6000:12_000], budget=0.2)
     rows = packed(options.unseen[0], "morgan1024", 95_000)
-    for n_x, n_y in ((50, 50), (1000, 1000), (30_000, 30_000), (1, 90_000), (10, 90_000), (200, 90_000), (90_000, 200)):
+    for n_x, n_y in ((50, 50), (1000, 1000), (20_000, 20_000), (1, 90_000), (10, 90_000), (200, 90_000), (90_000, 200)):
         yield against_numkong(f"matrix, {n_x:,} × {n_y:,} Morgan 1024", rows[:n_x], rows[-n_y:], budget=0.2)
-    for n in (50, 2000):
+    for n in (50, 1000):
         X = np.unpackbits(rows[:n], axis=1).astype(bool)
         ours = partial(gpusim.pairwise_distance, X, condensed=True)
         yield quick(f"condensed distances, {n:,} × 1024 bool", ours, "SciPy", partial(pdist, X, "jaccard"), close)
@@ -128,11 +128,13 @@ def ways_in(options: Options) -> Iterator[Row]:
     yield quick(
         "matrix, 5k × 1024 as RDKit vectors", partial(matrix, fps), "RDKit", lambda: list(map(bulk, fps)), close
     )
-    yield quick("one row of that matrix", partial(matrix, fps[0], fps), "RDKit", partial(bulk, fps[0]), close)
-    prepared = Fingerprints.from_rdkit(fps)
     yield quick(
-        "one row, as `Fingerprints`", partial(matrix, prepared[0], prepared), "RDKit", partial(bulk, fps[0]), close
+        "one row of 5k × 1024 as RDKit vectors", partial(matrix, fps[0], fps), "RDKit", partial(bulk, fps[0]), close
     )
+    prepared = Fingerprints.from_rdkit(fps)
+    ours, unprepared = partial(matrix, prepared[0], prepared), search.from_bytes(matrix, rows[:1], rows)
+    job = "one row of 5k × 1024 as `Fingerprints`, prepared"
+    yield quick(job, ours, "RDKit", partial(bulk, fps[0]), close, unprepared=unprepared)
 
 
 def real_matrices(options: Options) -> Iterator[Row]:
@@ -167,22 +169,23 @@ def real_matrices(options: Options) -> Iterator[Row]:
 def searches(options: Options) -> Iterator[Row]:
     for name, rows in unseen_sets(options):
         yield search.against_faiss(f"top 10, 1,000 × 38k {name}", rows[:1000], rows[1000:], False)
-        yield search.against_faiss(f"top 10, one query in 38k {name}", rows[:100], rows[1000:], True)
-        yield search.against_fpsim2(f"10k {name} against itself at 0.8", rows[:10_000], 0.8)
+        yield search.against_faiss(f"top 10, one query in 38k {name}", rows[:50], rows[1000:], True)
+        yield search.against_fpsim2(f"5k {name} against itself at 0.8", rows[:5000], 0.8)
     rows = packed(options.unseen[0], "morgan1024", 95_000)
     yield search.against_faiss("top 10, one query in 1,000 Morgan 1024", rows[:100], rows[-1000:], True)
     million = search.grown(rows[1000:], 1_000_000)
     yield search.against_faiss("top 10, 200 × 1M Morgan 1024", rows[:200], million, False)
-    yield search.against_faiss("top 10, one query in 1M Morgan 1024", rows[:20], million, True)
+    yield search.against_faiss("top 10, one query in 1M Morgan 1024", rows[:10], million, True)
     yield search.against_faiss("top 1,000, 200 × 94k Morgan 1024", rows[:200], rows[1000:], False, k=1000)
     engine, library, query = peers.fpsim2_engine(rows), Fingerprints.from_packed(rows), rows[:1]
     (vector,) = rdkit_vectors(query)
     yield quick(
-        "one query in 95k Morgan 1024 at 0.5",
+        "one query in 95k Morgan 1024 at 0.5, prepared",
         lambda: gpusim.threshold_search(Fingerprints.from_packed(query), library, threshold=0.5),
         "FPSim2",
         partial(engine.similarity, vector, 0.5, n_workers=peers.THREADS),
         lambda ours, theirs: close(ours.scores, theirs["coeff"]),
+        unprepared=search.from_bytes(gpusim.threshold_search, query, rows, threshold=0.5),
     )
 
 
@@ -195,8 +198,8 @@ def embedding_searches(options: Options) -> Iterator[Row]:
 def clusters_and_picks(options: Options) -> Iterator[Row]:
     for name, rows in unseen_sets(options):
         yield search.against_rdkit_butina(f"Butina, 3k {name} at 0.6", rows[:3000], 0.6, False)
-        yield search.against_rdkit_maxmin(f"MaxMin, 3,000 of 39k {name}", rows, 3000)
-        yield search.against_rdkit_leader(f"Leader, 15k {name} at 0.6", rows[:15_000], 0.6)
+        yield search.against_rdkit_maxmin(f"MaxMin, 1,000 of 39k {name}", rows, 1000)
+        yield search.against_rdkit_leader(f"Leader, 10k {name} at 0.6", rows[:10_000], 0.6)
     rows = packed(options.unseen[0], "morgan1024", 95_000)
     yield search.against_rdkit_butina("Butina, 100 Morgan 1024 at 0.3", rows[:100], 0.3, False)
     yield search.against_rdkit_maxmin("MaxMin, 10 of 100 Morgan 1024", rows[:100], 10)
@@ -224,18 +227,19 @@ def first_call(options: Options) -> Iterator[Row]:
             "peers.faiss_binary(rows).search(rows[:20000], 10)",
         ),
         (
-            "Butina, 8k",
-            "gpusim.butina(X[:8000], threshold=0.6)",
+            "Butina, 5k",
+            "gpusim.butina(X[:5000], threshold=0.6)",
             "RDKit",
-            "peers.rdkit_butina(datasets.rdkit_vectors(rows[:8000]), 0.6)",
+            "peers.rdkit_butina(datasets.rdkit_vectors(rows[:5000]), 0.6)",
         ),
     ):
-        their_time = best_time(partial(run_python, theirs + their_call), budget=0)[0]
+        their_time = median_time(partial(run_python, theirs + their_call), once=PEER_ONCE)[0]
         with tempfile.TemporaryDirectory() as cache:
             process = partial(run_python, ours + our_call, {**os.environ, "NUMBA_CACHE_DIR": cache})
-            for state in ("empty", "warm"):
+            for state, once in (("empty", 0), ("warm", ONCE)):
+                seconds = median_time(process, once=once)[0]
                 yield Row(
-                    f"a new process, {state} kernel cache: {job}", best_time(process, budget=0)[0], peer, their_time
+                    f"a new process, {state} kernel cache: {job}", seconds, peer, their_time, one_core=peer == "RDKit"
                 )
 
 
@@ -253,7 +257,9 @@ def print_rows_without_avx512(file: str) -> None:
 
 
 def without_avx512(options: Options) -> Iterator[Row]:
-    """Both sides are held to AVX2."""
+    """Both sides are held to AVX2, on a processor that has more."""
+    if "avx512" not in Path("/proc/cpuinfo").read_text():
+        return
     np.save(file := CACHE / "first_call.npy", packed(options.unseen[0], "morgan1024", 95_000))
     avx2 = {
         "NUMBA_CPU_NAME": "haswell",

@@ -1,6 +1,6 @@
 """Searches of real vectors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -18,8 +18,11 @@ def _normal(n_rows: int, width: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((n_rows, width), np.float32)
 
 
-def _prepared_search(query: np.ndarray, rows: np.ndarray) -> partial:
-    return partial(gpusim.top_k, query, gpusim.Vectors(rows).prepare("cosine"), k=K, metric="cosine")
+def _one_query_row(rows: np.ndarray, peer: str, theirs: Callable[[], tuple], target: float) -> Row:
+    search = partial(gpusim.top_k, rows[:1], k=K, metric="cosine")
+    job = f"one cosine query in 200k × {WIDTH} {rows.dtype}, prepared"
+    ours = partial(search, gpusim.Vectors(rows[1:]).prepare("cosine"))
+    return race(job, ours, peer, theirs, _same_scores, target, unprepared=partial(search, rows[1:]))
 
 
 def _same_scores(ours: tuple[np.ndarray, ...], theirs: tuple[np.ndarray, ...]) -> bool:
@@ -33,7 +36,6 @@ def one_query(options: Options) -> Iterator[Row]:
 
     rows = _normal(N_ROWS + 1, WIDTH)
     faiss.normalize_L2(rows)
-    job = f"one cosine query, prepared, 200k × {WIDTH}"
     half = partial(faiss.IndexScalarQuantizer, WIDTH, faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT)
     for dtype, peer, make, target in (
         (np.float32, "FAISS flat", partial(faiss.IndexFlatIP, WIDTH), 2),
@@ -43,18 +45,14 @@ def one_query(options: Options) -> Iterator[Row]:
         for _ in range(peers.THREADS):
             index.add_shard(make())
         index.add(rows[1:])
-        ours, theirs = (
-            _prepared_search(rows[:1].astype(dtype), rows[1:].astype(dtype)),
-            partial(index.search, rows[:1], K),
-        )
-        yield race(f"{job} {dtype.__name__}", ours, f"{peer}, sharded", theirs, _same_scores, target, 0.3)
+        yield _one_query_row(rows.astype(dtype), f"{peer}, sharded", partial(index.search, rows[:1], K), target)
     rows = (rows * 400).astype(np.int8)
 
     def nearest() -> tuple[np.ndarray]:
         distances = np.asarray(numkong.cdist(rows[:1], rows[1:], "angular", threads=peers.THREADS))[0]
         return (1 - np.sort(np.partition(distances, K)[:K]),)
 
-    yield race(f"{job} int8", _prepared_search(rows[:1], rows[1:]), "NumKong", nearest, _same_scores, 1, 0.3)
+    yield _one_query_row(rows, "NumKong", nearest, 1)
 
 
 def many_hits(options: Options) -> Iterator[Row]:

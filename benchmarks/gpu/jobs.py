@@ -58,7 +58,7 @@ def _finished(job: Callable[[], Any]) -> Callable[[], Any]:
 
 def _time(job: Callable[[], Any]) -> float:
     job()  # compiles
-    return harness.best_time(_finished(job), SECONDS)[0]
+    return harness.median_time(_finished(job), SECONDS)[0]
 
 
 def _race(job: str, ours: Any, peer: str, theirs: Any, check: Any, target: float | None) -> Row:

@@ -1,0 +1,62 @@
+"""The rows that the manual shows, each as the start of its job and of its peer."""
+
+README = [
+    ("Tanimoto, 10k × 10k Morgan", "NumKong"),
+    ("top 10, 2,000 × 100k Morgan", "FAISS"),
+    ("100k Morgan against itself", "FPSim2"),
+    ("Butina, 10k Morgan", "RDKit"),
+    ("a new process, empty kernel cache: open 5M", "FPSim2"),
+    ("top 10 cosine, 2,000 × 100k × 384", "FAISS"),
+    ("Fowlkes–Mallows, 10M labels, 100 clusters", "genieclust"),
+]
+PAGE = {
+    "Fingerprints": [
+        ("Tanimoto, 10k × 10k Morgan", "NumKong"),
+        ("Tanimoto, 10k × 10k path", "NumKong"),
+        ("top 10, 2,000 × 100k Morgan", "FAISS"),
+        ("top 10, one query in 100k Morgan", "FAISS"),
+        ("top 10, one query in 5,000 Morgan", "FAISS"),
+        ("100k Morgan against itself", "FPSim2"),
+        ("Butina, 10k Morgan", "RDKit"),
+        ("Butina, 1,000,000 Morgan", "our"),
+        ("MaxMin, 1,000 of 100k Morgan", "RDKit"),
+        ("Leader, 50k Morgan", "RDKit"),
+        ("top 10, 2,000 × 100k unfolded Morgan counts", "RDKit"),
+        ("histogram of all pairs, 100k", "NumKong"),
+        ("K @ v, 50k", "NumKong"),
+        ("silhouette of Butina clusters at 0.65, 15k", "scikit-learn"),
+    ],
+    "Real vectors and volumes": [
+        ("cosine, 8,000 × 384", "scikit-learn"),
+        ("cosine matrix, 4k × 4k × 384", "scikit-learn"),
+        ("top 10 cosine, 2,000 × 100k × 384", "FAISS"),
+        ("top 10 cosine, 20,000 × 1,000", "FAISS"),
+        ("one cosine query in 200k × 384 float32", "FAISS"),
+        ("Dice of 4 × 4 masks", "NumPy"),
+    ],
+    "Clusterings": [
+        ("Fowlkes–Mallows, 10M labels, 100 clusters", "genieclust"),
+        ("Fowlkes–Mallows, 1.2M labels", "scikit-learn"),
+        ("every score, 1M labels", "scikit-learn"),
+        ("confmat, 100k items", "Soprano"),
+        ("pairwise_agreement, 90 × 400", "genieclust"),
+        ("B_k curve, 2,000 leaves", "cut_tree"),
+    ],
+    "Files, commands and Dask": [
+        ("a new process, empty kernel cache: open 5M", "FPSim2"),
+        ("fingerprint_molecules, 5k SMILES, Morgan", "an RDKit"),
+        ("gpusim cluster, 5k", "an RDKit"),
+        ("gpusim search, 100 × 100k", "an RDKit"),
+        ("Dask: top 10, 2,000 × 5M Morgan, persisted", "local"),
+        ("Dask: top 10, 2,000 × 5M Morgan, from", "local"),
+    ],
+    "First calls and small jobs": [
+        ("a new process, empty kernel cache: matrix", "NumKong"),
+        ("a new process, warm kernel cache: matrix", "NumKong"),
+        ("matrix, 50 × 50", "NumKong"),
+        ("one row of 5k × 1024 as RDKit", "RDKit"),
+        ("top 10, one query in 1,000", "FAISS"),
+        ("MaxMin, 10 of 100", "RDKit"),
+        ("Fowlkes–Mallows, 200 labels", "genieclust"),
+    ],
+}
