@@ -16,7 +16,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 import gpusim
 from gpusim import CountFingerprints, Metric, Tversky, pairwise_similarity, threshold_search, top_k
 from gpusim.backend import to_host
-from gpusim.engines.counts import tiles, vocabulary
+from gpusim.engines.counts import tails, tiles, vocabulary
 
 from .neighbors.test_pickers import plain_leader, plain_maxmin
 from .neighbors.test_search import check_neighbors, check_top_k
@@ -90,6 +90,8 @@ def test_other_metrics_equal_rdkits():
 def test_any_head_gives_the_same_scores(engine, least_share, monkeypatch):
     monkeypatch.setattr(vocabulary, "LEAST_SHARE", least_share)
     monkeypatch.setattr(vocabulary, "TASK_ENTRIES", 3000)
+    monkeypatch.setattr(tails, "PIECE_ROWS", 512)
+    monkeypatch.setattr(tails, "STEP_ENTRIES", 700)
     monkeypatch.setattr(tiles, "HOST_MATCHES", 50_000)
     monkeypatch.setattr("gpusim.engines.cpu.matches.MAX_TASK_MATCHES", 200_000)
     monkeypatch.setattr("gpusim.engines.cpu.tiles.MAX_COUNT_COLUMNS", 512)

@@ -45,9 +45,14 @@ def counted(job: Job) -> tuple[CountFingerprints, CountFingerprints]:
 
 def _indexed(library: CountFingerprints) -> tuple[Index, Fingerprints, Lists]:
     """The head and the lists stay where the rows live."""
-    index, head = Index.of(library.to("cpu"))
+    heads: list[Fingerprints] = []
+    index = Index(library.to("cpu"), np.arange(len(library)), lambda _, head: heads.append(head))
     xp = backend.namespace(library.anchor)
-    return index, head.to(library.device), Lists(*(backend.move(field, xp) for field in index.lists))
+    return (
+        index,
+        Fingerprints.concatenate(heads).to(library.device),
+        Lists(*(backend.move(field, xp) for field in index.lists)),
+    )
 
 
 class CountTiles(Tiles):

@@ -68,14 +68,15 @@ class Vocabulary:
         self.first_bits = self.levels.cumsum(dtype=np.uint64) - self.levels
         self.n_bits = WORD_BITS * max(1, n_words(int(self.levels.sum())))
 
-    def split(self, rows: CountFingerprints, order: np.ndarray | None = None) -> tuple[Fingerprints, Tail]:
-        """The head and the tail of the rows, taken in `order` if one is given."""
-        words, rows = np.zeros((len(rows), self.n_bits // WORD_BITS), np.uint64), rows.without_ids()
-        tasks = spans(len(rows), TASK_ENTRIES * len(rows) // max(len(rows.keys), 1))
+    def split(self, rows: CountFingerprints, chosen: np.ndarray | None = None) -> tuple[Fingerprints, Tail]:
+        """The head and the tail of the rows, or of the `chosen` ones."""
+        n_rows, rows = len(rows if chosen is None else chosen), rows.without_ids()
+        words = np.zeros((n_rows, self.n_bits // WORD_BITS), np.uint64)
+        tasks = spans(n_rows, TASK_ENTRIES * len(rows) // max(len(rows.keys), 1))
         tails: dict[int, Tail] = {}
 
         def work(span: slice) -> None:
-            part = rows if len(tasks) == 1 and order is None else rows[span if order is None else order[span]]
+            part = rows if len(tasks) == 1 and chosen is None else rows[span if chosen is None else chosen[span]]
             tails[span.start] = self._split(part, span.start, words[span])
 
         run_tasks(work, tasks)
@@ -94,3 +95,7 @@ class Vocabulary:
         np.add.at(words.reshape(-1), places[over] + 1, run[over] >> np.uint64(WORD_BITS) - shift[over])
         left = np.flatnonzero(part.values > spelled)
         return Tail(owners[left] + np.uint32(first_row), part.keys[left], (part.values - spelled)[left])
+
+
+def vocabulary_of(library: CountFingerprints) -> Vocabulary:
+    return library.prepared("vocabulary", Vocabulary)

@@ -14,6 +14,7 @@ from ...fingerprints.bits import WORD_BITS
 from ...runtime.jit import Constant, Kernel, constant, helper
 from ...runtime.threads import run_tasks, spans
 from ..counts.tails import Index
+from ..counts.vocabulary import vocabulary_of
 from .matches import Matches, NoMatches, matches_of
 from .simd import (
     LANES,
@@ -109,20 +110,36 @@ def _transpose(words: Any, rows: Any, planes: Any, sources: Any) -> None:
             target[word] = 0
 
 
-def planes_of(fingerprints: Fingerprints, rows: np.ndarray, totals: np.ndarray | None = None) -> Planes:
-    """The given rows as planes. If they are the heads of count fingerprints, they have `totals` for their counts."""
-    n_blocks, block_words = -(-len(rows) // LANES), fingerprints.words.shape[1] * LANES + PLANE_WORDS
-    planes = aligned_empty(n_blocks * block_words, np.uint64).reshape(n_blocks, block_words)
+def _empty_planes(rows: np.ndarray, n_words: int, counts: np.ndarray) -> Planes:
+    n_blocks, block_words = -(-len(rows) // LANES), n_words * LANES + PLANE_WORDS
+    padded = np.full(n_blocks * LANES, counts[rows[-1]], np.int32)
+    padded[: len(rows)] = counts[rows]
+    return Planes(aligned_empty(n_blocks * block_words, np.uint64).reshape(n_blocks, block_words), rows, padded)
 
+
+def _fill(planes: np.ndarray, words: np.ndarray, rows: np.ndarray) -> None:
     def fill(blocks: slice) -> None:
         chosen = rows[blocks.start * LANES : blocks.stop * LANES]
-        _transpose(fingerprints.words, chosen, planes[blocks], np.empty(PLANE_WORDS, np.uint64))
+        _transpose(words, chosen, planes[blocks], np.empty(PLANE_WORDS, np.uint64))
 
-    run_tasks(fill, spans(n_blocks, TASK_WORDS // block_words))
-    totals = (counts_of(fingerprints) if totals is None else totals)[rows]
-    counts = np.full(n_blocks * LANES, totals[-1], np.int32)
-    counts[: len(rows)] = totals
-    return Planes(planes, rows, counts)
+    run_tasks(fill, spans(-(-len(rows) // LANES), TASK_WORDS // planes.shape[1]))
+
+
+def planes_of(fingerprints: Fingerprints, rows: np.ndarray) -> Planes:
+    """The given rows as planes."""
+    library = _empty_planes(rows, fingerprints.words.shape[1], counts_of(fingerprints))
+    _fill(library.planes, fingerprints.words, rows)
+    return library
+
+
+def planes_of_counts(counted: CountFingerprints, rows: np.ndarray) -> tuple[Planes, Index]:
+    """The given rows' heads as planes, with the rows' totals for counts; and their tails."""
+    library = _empty_planes(rows, vocabulary_of(counted).n_bits // WORD_BITS, counted.counts)
+
+    def take_head(span: slice, head: Fingerprints) -> None:
+        _fill(library.planes[span.start // LANES :], head.words, np.arange(len(head)))
+
+    return library, Index(counted, rows, take_head)
 
 
 def by_count(fingerprints: Fingerprints) -> np.ndarray:
@@ -137,9 +154,7 @@ def searchable(fingerprints: Fingerprints) -> tuple[Planes, BitOrder]:
 
 
 def searchable_counts(counted: CountFingerprints) -> tuple[Planes, BitOrder, Index]:
-    rows = counted.counts.argsort(kind="stable")
-    index, head = Index.of(counted, rows)
-    library = planes_of(head, np.arange(len(rows)), counted.counts[rows])._replace(rows=rows)
+    library, index = planes_of_counts(counted, counted.counts.argsort(kind="stable"))
     return library, _order_in(library), index
 
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from ...fingerprints import CountFingerprints, Fingerprints
+from ...fingerprints import Fingerprints
 from ...runtime.jit import Constant, Kernel, constant
 from ..base import Job, packed_span, shifted
 from ..counts import counted
-from ..counts.tails import Index
 from ..tiles import Shape, Tiles, condensed_offset
 from . import layout
 from .formula import KernelFormula, formula_for, score
@@ -90,19 +89,14 @@ class PlaneTiles(_BitTiles):
         return self._scan(rows, columns, out, condensed_offset(np.arange(rows.start, rows.stop), len(self.job.x)), True)
 
 
-def _laid_out(rows: CountFingerprints) -> tuple[Index, layout.Planes]:
-    index, head = Index.of(rows)
-    return index, layout.planes_of(head, np.arange(len(rows)), rows.counts)
-
-
 class CountPlaneTiles(PlaneTiles):
     """Splitting count fingerprints takes longer than a small matrix does, so the library keeps its layout."""
 
     def __init__(self, job: Job, dtype: np.dtype) -> None:
         _BitTiles.__init__(self, job, dtype)
         x, y = counted(job)
-        self.first, (index, self.planes) = 0, y.prepared("planes in order", _laid_out)
-        self.counted = layout.CountQueries(x, index)
+        self.planes, index = y.prepared("planes in order", lambda y: layout.planes_of_counts(y, np.arange(len(y))))
+        self.first, self.counted = 0, layout.CountQueries(x, index)
         self.longest = int(layout.counts_of(self.counted.head).mean())
         self.mirrors = self.longest > MIRRORED_PLANES
 
