@@ -171,3 +171,15 @@ def test_infinite_scores_are_refused_but_not_on_an_unused_diagonal():
     ):
         with pytest.raises(ValueError, match="infinite or NaN"):
             call(np.ones((3, 2)))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float16, np.float32])
+def test_a_fraction_on_an_edge_opens_its_bin_whatever_holds_the_bits(dtype):
+    X = (np.arange(10) < np.arange(1, 11)[:, None]).astype(dtype)  # the last row scores i/10 with the others
+    assert similarity_histogram(X[-1], X, bins=10)[0].tolist() == [0, 1, 1, 1, 1, 1, 1, 1, 1, 2]
+
+
+def test_a_negative_formula_takes_one_pass():
+    metric, done = Metric(lambda xy, xx, yy, n: (2 * xy - xx - yy) / n), []
+    similarity_histogram(random_bits(0, 300, 20), metric=metric, progress=done.append)
+    assert done[len(done) * 3 // 4] < 0.99

@@ -90,7 +90,7 @@ class _SmilesReading:
         return given_name(self.smiles_column) or (*SURE_NAMES, VAGUE_NAME, *([] if self._is_bare else [ANY_NAME]))
 
     def _names(self, header: TextRow) -> list[str]:
-        fits = 0 in self.likely or any(at in self.found for at in name_ranks(header.cells, self._patterns()))
+        fits = 0 in self.likely or any(at in self.likely for at in name_ranks(header.cells, self._patterns()))
         return self.head.names(header, may_be_short=not fits)
 
     def _named_header(self) -> TextRow | None:

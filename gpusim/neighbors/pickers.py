@@ -199,20 +199,24 @@ def _add_farthest(job: Job, first: np.ndarray, k: int, least: float) -> np.ndarr
 
     Most come from among the rows that were farthest a while ago, so all rows are scored only rarely.
     """
-    advance, job, n_picks = job.advance, replace(job, advance=silent), len(first)
+    advance, job, n_picks = part(job.advance, 1 / k), replace(job, advance=silent), len(first)  # counts picks
     rows, nearest, new, added = np.arange(len(job.x)), np.full(len(job.x), -np.inf), first, [first[:0]]
     if len(first) >= MIN_COLLECTION:
         rows, new = _others(first, len(job.x)), first[:0]
-        nearest = _closest(replace(_between(job, first, rows), advance=part(advance, len(first) / k)))
+        nearest = _closest(replace(_between(job, first, rows), advance=part(advance, len(first))))
         job = _between(job, rows)
     while True:
         if len(new):
-            update = replace(job, x=job.x[new], y=job.x, is_self=False, advance=part(advance, len(new) / k / 2))
+            update = replace(job, x=job.x[new], y=job.x, is_self=False, advance=part(advance, len(new) / 2))
             n_pairs = len(rows) * (k if len(added) == 1 else len(new))
             np.maximum(nearest, backend.to_host(engines.nearest(update, n_pairs)), out=nearest)
             nearest[new] = np.inf
         is_open = nearest < least
-        if 2 * np.count_nonzero(is_open) <= len(rows):  # the others can never be picked
+        n_open = int(np.count_nonzero(is_open))  # the others can never be picked
+        if n_picks + n_open < k:
+            advance(k - n_picks - n_open)
+            k = n_picks + n_open
+        if 2 * n_open <= len(rows):
             rows, nearest, job = rows[is_open], nearest[is_open], _between(job, np.flatnonzero(is_open))
         if not len(rows):
             return np.concatenate(added)
@@ -222,7 +226,7 @@ def _add_farthest(job: Job, first: np.ndarray, k: int, least: float) -> np.ndarr
         pool = np.sort(farthest[:size])
         new = _pick_from_pool(_between(job, pool), nearest[pool], pool, min(outsider, (least, 0)), k - n_picks)
         added.append(rows[new])
-        advance(len(new) / k / 2)
+        advance(len(new) / 2)
         if (n_picks := n_picks + len(new)) == k:
             return np.concatenate(added)
 

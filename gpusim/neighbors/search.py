@@ -11,7 +11,7 @@ from ..engines import Job
 from ..metrics import MetricOption
 from ..rows import Operands
 from ..runtime.limits import TooLargeError
-from ..runtime.progress import ProgressOption, reporting
+from ..runtime.progress import Advance, ProgressOption, reporting
 from .arguments import Threshold, checked_k, checked_threshold, least_score, search_operands
 from .collect import collect
 from .compress import compress
@@ -135,8 +135,30 @@ def _best_hits(
     operands: Operands, least: float, k: int, device: DeviceOption, progress: ProgressOption, floors: np.ndarray | None
 ) -> Compressed:
     if k > SMALL_K and least > -np.inf:
-        with suppress(TooLargeError):  # it stops once the hits take more memory than a top k would
-            return _first_of_each(_all_hits(operands, least, device, progress, 32.0 * len(operands.x) * k), k)
+        with reporting(progress, "search") as advance:
+            progress = _never_falling(advance)
+            with suppress(TooLargeError):  # it stops once the hits take more memory than a top k would
+                return _first_of_each(_all_hits(operands, least, device, progress, 32.0 * len(operands.x) * k), k)
+            return _top_hits(operands, least, k, device, progress, floors)
+    return _top_hits(operands, least, k, device, progress, floors)
+
+
+def _never_falling(advance: Advance) -> ProgressOption:
+    """A `progress=` for several tries at one job, which reports the furthest of them."""
+    furthest = 0.0
+
+    def report(done: float) -> None:
+        nonlocal furthest
+        if done > furthest:
+            advance(done - furthest)
+            furthest = done
+
+    return report
+
+
+def _top_hits(
+    operands: Operands, least: float, k: int, device: DeviceOption, progress: ProgressOption, floors: np.ndarray | None
+) -> Compressed:
     below = np.full(len(operands.x), np.nextafter(least, -np.inf))
     indices, scores = exact_top_k(operands, k, device, progress, below if floors is None else np.maximum(below, floors))
     xp = backend.namespace(indices)

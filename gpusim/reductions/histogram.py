@@ -10,6 +10,7 @@ import numpy as np
 from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..engines import Job, Tiles
+from ..engines.base import FLOAT64
 from ..metrics import MetricOption, resolve
 from ..rows import Rows, Vectors, as_operands
 from ..runtime import pricing
@@ -35,6 +36,7 @@ def similarity_histogram(
 
     Without `Y`, each unordered pair of `X` counts once, and no row counts with itself; the metric must then be
     symmetric. A bin holds its left edge, so 7/10 falls in the one that starts at 0.7. The last holds both.
+    Bits are scored in float64, whatever type holds them.
 
     Parameters
     ----------
@@ -57,18 +59,20 @@ def similarity_histogram(
         resolved.require_symmetric("a histogram without Y, which counts each pair once,")
     n_pairs = len(x) * (len(x) - 1) // 2 if is_self else len(x) * len(y)
     placement, bins = engines.place(device, operands), backend.as_scalar(bins)
+    edges = _both_signs(bins) if (is_number := isinstance(bins, Integral)) else _given_edges(bins)
     with placement.active(), reporting(progress, "histogram") as advance:
-        job, is_number = Job(x, y, is_self, resolved, placement.xp, advance), isinstance(bins, Integral)
-        if not n_pairs:
+        job, counts = Job(x, y, is_self, resolved, placement.xp, advance), np.zeros(len(edges) - 1, np.int64)
+        if n_pairs:  # in float32, 7/10 would fall short of 0.7
+            precision = FLOAT64 if job.on_bits or job.on_counts else dtype
+            counts = backend.to_host(engines.reduce(job, precision, partial(_histogram, edges)))
+        else:
             engines.check_values(job)
-        signed = resolved.bounded and is_number and (_is_signed(x) or _is_signed(y))
-        for edges in _equal_edges(bins, signed) if is_number else [_given_edges(bins)]:
-            counts = (
-                engines.reduce(job, dtype, partial(_histogram, edges)) if n_pairs else np.zeros(len(edges) - 1, int)
-            )
-            if not is_number or int(counts.sum()) == n_pairs:
-                return placement.deliver(counts), placement.deliver(edges)
-    raise ValueError(f"{resolved!r} scores some pairs outside [-1, 1]; give bins as the edges that suit it")
+        if is_number:
+            if counts.sum() != n_pairs:
+                raise ValueError(f"{resolved!r} scores some pairs outside [-1, 1]; give bins as the edges that suit it")
+            signed = counts[:bins].any() or (resolved.bounded and (_is_signed(x) or _is_signed(y)))
+            counts, edges = (counts[::2] + counts[1::2], edges[::2]) if signed else (counts[bins:], edges[bins:])
+        return placement.deliver(counts), placement.deliver(edges.copy())
 
 
 def _is_signed(rows: Rows) -> bool:
@@ -78,12 +82,11 @@ def _is_signed(rows: Rows) -> bool:
     return bool(values.size and values.min() < 0)
 
 
-def _equal_edges(bins: int, signed: bool) -> list[np.ndarray]:
-    """The ranges to try in turn. Each edge is a fraction rounded once, as a score on bits is."""
+def _both_signs(bins: int) -> np.ndarray:
+    """The edges for [0, 1] and for [−1, 1] together, so that one pass serves either. Each is rounded once."""
     if isinstance(bins, bool) or not 1 <= bins <= MAX_BINS:
         raise ValueError(f"bins must be from 1 to {MAX_BINS:,}, or the edges, but is {bins}")
-    steps = np.arange(int(bins) + 1)
-    return [steps / bins, (2 * steps - bins) / bins][signed:]
+    return np.arange(-int(bins), int(bins) + 1) / bins
 
 
 def _given_edges(bins: Any) -> np.ndarray:

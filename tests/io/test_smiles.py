@@ -239,3 +239,9 @@ def test_other_fingerprints_are_rdkits(tmp_path, kind, make):
 def test_bad_settings(tmp_path, options):
     with pytest.raises(ValueError, match=list(options)[-1]):
         read(tmp_path, "a.smi", "C\n", **options)
+
+
+def test_a_short_header_beside_letters_that_are_molecules_too(tmp_path):
+    found = read(tmp_path, "a.txt", '"active" "smiles"\n"x1" "N" "CCO"\n"x2" "N" "CCN"\n')
+    assert found.ids == ["x1", "x2"]
+    assert np.array_equal(found.to_dense(), morgan(["CCO", "CCN"]))

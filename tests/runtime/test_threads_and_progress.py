@@ -73,3 +73,17 @@ def test_progress(kernels, call, capsys):
     assert capsys.readouterr() == ("", "")
     call(np.eye(3), progress=True)
     assert "100%" in capsys.readouterr().err
+
+
+def test_progress_counts_the_rows_that_a_threshold_rules_out():
+    X, reports = np.random.default_rng(0).random((3000, 64)) < 0.3, []
+    assert len(gpusim.maxmin(X, threshold=0.35, seed=0, progress=reports.append)) < 1000
+    assert reports == sorted(reports)
+    assert reports[-2] > 0.9
+
+
+def test_progress_does_not_fall_when_a_search_starts_again(monkeypatch):
+    monkeypatch.setattr("gpusim.neighbors.collect.UNCHECKED_BYTES", 0)
+    X, reports = np.random.default_rng(0).random((3000, 64)) < 0.3, []
+    gpusim.threshold_search(X, threshold=0.22, k=257, progress=reports.append)
+    assert reports == sorted(reports)
