@@ -16,23 +16,21 @@ def _could_pair(a: Labels, b: Labels) -> bool:
     return len(a.values) == len(b.values) and (a.ids is None or b.ids is None or set(a.ids) == set(b.ids))
 
 
-def _may_have_header(labels: Labels) -> bool:
-    """A first row with an empty line after it is rather a title, and the header may be the next."""
-    return (
-        bool(labels.doubt) and labels.lines is not None and (bool(labels.ids) or labels.lines[1] == labels.lines[0] + 1)
-    )
+def _is_likely_no_item(labels: Labels) -> bool:
+    """Whether the first row is a word above numbers, or else odd and set apart by an empty line, as a title is."""
+    return labels.doubt == Doubt.MUCH or (labels.doubt == Doubt.SOME and 0 in _gaps(labels))
 
 
 def settle_headers(a: Labels, b: Labels) -> tuple[Labels, Labels]:
     """The files, with each first row that may be a header read in the one way that pairs their items."""
     if max(a.doubt, b.doubt) < Doubt.SOME:
         return a, b
-    readings = [[side, side.without_first()] if _may_have_header(side) else [side] for side in (a, b)]
+    readings = [[side, side.without_first()] if side.doubt and 0 not in _gaps(side) else [side] for side in (a, b)]
     fitting = [pair for pair in product(*readings) if _could_pair(*pair)]
     if not fitting:
         return a, b
     by_row = a.ids is None or b.ids is None
-    if len(fitting) == 1 and not (by_row and any(side.doubt == Doubt.MUCH for side in fitting[0])):
+    if len(fitting) == 1 and not (by_row and any(map(_is_likely_no_item, fitting[0]))):
         return fitting[0][0], fitting[0][1]
     side = max(a, b, key=lambda side: side.doubt)
     assert side.lines is not None

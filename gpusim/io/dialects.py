@@ -13,6 +13,7 @@ MAX_CELL_LINES = 10_000
 
 _INSIDE = r'(?:[^"]++|"")*+'  # of quotation marks
 _EXTENSION = r"\|[^|]*\|(?!\S)"  # ChemAxon's, which is part of the SMILES before it
+QUOTED_WORD = re.compile(rf'(?<!\S)"{_INSIDE}"(?!\S)')
 _WORD = re.compile(rf'"({_INSIDE})"(?!\S)|(\S+(?: +{_EXTENSION})?)')
 _BARE_WORD = re.compile(rf"()(\S+(?: +{_EXTENSION})?)")
 _AFTER_EMPTY_CELL = re.compile(r"\t\S+\s*")  # where a tab before several words only indents them

@@ -19,7 +19,7 @@ from .columns import (
     name_ranks,
     shape_of,
 )
-from .dialects import NO_SEPARATOR, SPACES
+from .dialects import NO_SEPARATOR, QUOTED_WORD, SPACES
 from .source import FileFormatError
 from .tables import Head, TableLayout, TextRow, TextTable
 
@@ -31,7 +31,6 @@ LABEL_NAMES = (
 INDEX_NAME = r"|unnamed 0|index"  # of the row names that pandas and R write
 MOSTLY = 0.8
 MAX_KEYS = 3  # of words and of numbers: a table may have thousands of measurements
-_QUOTED_WORD = re.compile(r'(?<!\S)"[^"]*"(?!\S)')
 _DIGIT = re.compile(r"\d")
 
 
@@ -104,9 +103,8 @@ class _LabelReading:
         if any(_continues(cell, head.column(at, row)) for at, cell in words):
             return False
         is_set_apart = above and row.line > above[-1].line + 1 and (labels or row.n_filled > 1)
-        tops_numbers = any(are_numbers(head.column(at, row)) for at in labels)
-        tops_numbers = tops_numbers and not any(NUMBER.fullmatch(other.cells[-1]) for other in above)
-        return bool(is_set_apart or tops_numbers) or all(other.n_filled < row.n_filled for other in above)
+        below_titles = labels and not any(_continues(other.cells[0], head.column(0, other)) for other in above)
+        return bool(is_set_apart or below_titles) or all(other.n_filled < row.n_filled for other in above)
 
     def splits(self) -> bool:
         return 2 * sum(row.n_split > 1 for row in self.head.rows) >= len(self.head.rows)
@@ -130,7 +128,7 @@ class _LabelReading:
             return True
         if name_ranks([" ".join(names)], LABEL_NAMES):
             return False
-        if name_ranks(names, ID_NAMES[:1]) or any(_QUOTED_WORD.search(row.text) and row.n_split > 1 for row in rows):
+        if name_ranks(names, ID_NAMES[:1]) or any(QUOTED_WORD.search(row.text) and row.n_split > 1 for row in rows):
             return True
         labels, numeric = name_ranks(names, LABEL_NAMES), [are_numbers(column[1:]) for column in columns]
         if all(numeric) or any(are_numbers(head.column(at, header)) for at in labels):
@@ -141,7 +139,8 @@ class _LabelReading:
             return True
         # Some lines repeat, as labels do. So may a table's, and its columns would group the items otherwise.
         may_have_ids = sizes[0] > MOSTLY * len(rows) > sizes[-1] > 1
-        groups_otherwise = any(numeric) and set(sizes) - {1, len(set(lines))}
+        may_have_header = all(column[0] not in column[1:] for column in columns) and len(set(lines)) > max(sizes)
+        groups_otherwise = may_have_header or (any(numeric) and set(sizes) - {1, len(set(lines))})
         is_even = set(map(len, lines)) == {head.width}
         if (is_even and (may_have_ids or groups_otherwise)) or (labels and len(names) == head.width):
             cause = f"{rows[0].text[:60]!r} may be one label or several columns; pass --separator none or space"

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 from .cells import SPREADSHEET_ERROR, unescape
 from .columns import NO_COLUMN, Column, all_differ, listing, plain_name
-from .dialects import SPACES, Dialect, separator_of
+from .dialects import QUOTED_WORD, SPACES, Dialect, separator_of
 from .source import FileFormatError, Source, require_text
 
 USUAL_SEPARATORS = ("\t", ";", ",", "|")
@@ -244,7 +244,8 @@ class TextTable:
         if self.separator:
             return [self.head(self.separator)]
         spaced = self.head(SPACES)
-        text = "".join(row.text for row in [row for row in spaced.rows if not row.is_hashed] or spaced.rows)
+        texts = [row.text for row in [row for row in spaced.rows if not row.is_hashed] or spaced.rows]
+        text = "".join(QUOTED_WORD.sub("", text) if spaced.dialect.quotes else text for text in texts)
         return [*(self.head(separator) for separator in USUAL_SEPARATORS if separator in text), spaced]
 
     def blocks(self, layout: TableLayout) -> Iterator[Records]:
