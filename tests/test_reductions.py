@@ -89,6 +89,24 @@ def test_histograms_of_bits(engine, bins):
     same(to_host(found[0]), np.histogram(scores[:150], edges)[0])
 
 
+@pytest.mark.parametrize(
+    ("metric", "width", "bins"), [("tanimoto", 5242, 100), ("dice", 524, 1000), ("dice", 3000, 999)]
+)
+def test_every_fraction_falls_in_its_bin_up_to_the_limit_of_float32(kernels, metric, width, bins):
+    sizes = np.arange(width + 1)
+    wide = sizes[-300:, None]
+    scores = (
+        np.minimum(wide, sizes) / np.maximum(wide, sizes)
+        if metric == "tanimoto"
+        else 2 * np.minimum(wide, sizes) / (wide + sizes)
+    )
+    X = gpusim.Fingerprints.from_dense(np.tri(width + 1, width, -1, bool))
+    same(
+        similarity_histogram(X[-300:], X, bins=bins, metric=metric)[0],
+        np.histogram(scores, np.arange(bins + 1) / bins)[0],
+    )
+
+
 def test_the_range_follows_the_data_and_the_formula(kernels):
     X = np.random.default_rng(5).normal(size=(150, 4)).astype(np.float32)
     for rows, low in (X, -1), (abs(X), 0), (sparse.csr_array(X), -1):

@@ -1,67 +1,76 @@
 """`numpy.histogram` in one compiled pass, with no search and no branch.
 
 The range is cut into equal cells, so fine that none holds two edges. A score's cell is then one multiplication away,
-and one comparison with that cell's edge settles its bin.
+and one comparison with that cell's edge settles its bin. Where no score comes near an edge, the cells are the bins.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from ..backend import Array
 from ..runtime.jit import Kernel, helper
-
-Array = np.ndarray
 
 MAX_CELLS = 1 << 15
 CHUNK = 512
 COPIES = 4  # of the counters, so that runs of like scores do not wait on one of them
 
+# The lowest edge, the cells to a unit, that edge's place in cells, and the first and the last cell.
+Grid = tuple[np.floating, ...]
+
 
 @helper
-def _cell(score: float, low: float, scale: float, n_cells: int) -> np.int32:
+def _cell(score: float, grid: Grid) -> np.int32:
     """It never falls as the score rises, however it rounds."""
-    return np.int32(min(max((score - low) * scale + 1.5, 0.0), n_cells - 1.0))
+    low, scale, place, first, last = grid
+    return np.int32(min(max((score - low) * scale + place, first), last))
 
 
 @Kernel
-def _count(scores: Array, low: float, scale: float, cuts: Array, halves: Array, fours: Array, counts: Array) -> None:
-    """`fours` is `halves`, four to a word. Separate loops let each run without waiting on the others' memory."""
+def _count(scores: Array, grid: Grid, cuts: Array | None, slots: Array, fours: Array, counts: Array) -> None:
+    """`fours` is `slots`, four to a word. Separate loops let each run without waiting on the others' memory."""
     for start in range(0, len(scores), CHUNK):
         chunk = scores[start : start + CHUNK]
         for at in range(len(chunk)):
-            halves[at] = _cell(chunk[at], low, scale, len(cuts))
-        for at in range(len(chunk)):
-            halves[at] = 2 * halves[at] + (chunk[at] >= cuts[halves[at]])
+            slots[at] = _cell(chunk[at], grid)
+        if cuts is not None:
+            for at in range(len(chunk)):
+                slots[at] = 2 * slots[at] + (chunk[at] >= cuts[slots[at]])
         for at in range(len(chunk), CHUNK):
-            halves[at] = 0  # below every edge
+            slots[at] = 0  # below every edge
         for at in range(0, len(fours), 2):
             for four in fours[at], fours[at + 1]:
                 for copy in range(COPIES):
-                    counts[
-                        (four >> np.uint64(16 * copy) & np.uint64(0xFFFF)) * np.uint64(COPIES) + np.uint64(copy)
-                    ] += 1
+                    slot = four >> np.uint64(16 * copy) & np.uint64(0xFFFF)
+                    counts[slot * np.uint64(COPIES) + np.uint64(copy)] += 1
 
 
 class Cells(NamedTuple):
-    low: float
-    scale: float
-    cuts: np.ndarray  # each cell's edge, or infinity
-    starts: np.ndarray  # where each edge's half of a cell is, among all the halves
+    grid: Grid
+    cuts: Array | None  # each cell's edge, or infinity; a cell then has two slots
+    starts: Array  # each edge's slot
 
     @classmethod
-    def between(cls, edges: np.ndarray) -> "Cells | None":
+    def between(cls, edges: Array) -> "Cells | None":
         """None if the edges are too many, or too uneven."""
         with np.errstate(over="ignore"):
             scale = 1.25 / np.diff(edges).min()
             if not (size := (edges[-1] - edges[0]) * scale + 3) <= MAX_CELLS or not scale:
                 return None
-        cuts, low = np.full(int(size), np.inf), float(edges[0])
+        cuts, grid = np.full(int(size), np.inf), tuple(np.array([edges[0], scale, 1.5, 0, int(size) - 1]))
         edges = np.append(edges[:-1], np.nextafter(edges[-1], np.inf))  # the last bin holds its right edge too
-        cells = np.array([_cell(edge, low, scale, len(cuts)) for edge in edges])
+        cells = np.array([_cell(edge, grid) for edge in edges])
         cuts[cells] = edges
-        return cls(low, float(scale), cuts, 2 * cells + 1) if np.diff(cells).all() else None
+        return cls(grid, cuts, 2 * cells + 1) if np.diff(cells).all() else None
 
-    def counts(self, scores: np.ndarray) -> np.ndarray:
-        counts, halves = np.zeros(2 * len(self.cuts) * COPIES, np.uint32), np.empty(CHUNK, np.uint16)
-        _count(scores, self.low, self.scale, self.cuts, halves, halves.view(np.uint64), counts)
+    @classmethod
+    def of_equal(cls, edges: Array) -> "Cells | None":
+        """For equal bins, and float32 scores that keep clear of every edge. The last bin takes all above it."""
+        n_bins = len(edges) - 1
+        grid = np.array([edges[0], 1 / (edges[1] - edges[0]), 1, 0, n_bins], np.float32)
+        return cls(tuple(grid), None, np.arange(1, n_bins + 2)) if n_bins < MAX_CELLS else None
+
+    def counts(self, scores: Array) -> Array:
+        counts, slots = np.zeros(2 * (int(self.grid[-1]) + 1) * COPIES, np.uint32), np.empty(CHUNK, np.uint16)
+        _count(scores, self.grid, self.cuts, slots, slots.view(np.uint64), counts)
         return np.add.reduceat(counts, COPIES * self.starts, dtype=np.int64)[:-1]

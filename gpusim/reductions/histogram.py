@@ -10,7 +10,7 @@ import numpy as np
 from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..engines import Job, Tiles
-from ..engines.base import FLOAT64
+from ..engines.base import FLOAT32, FLOAT64
 from ..metrics import MetricOption, resolve
 from ..rows import Rows, Vectors, as_operands
 from ..runtime import pricing
@@ -19,6 +19,7 @@ from .binning import Cells
 
 MAX_BINS = 1 << 20
 NUMPY_SECONDS_PER_SCORE = 6e-9
+FLOAT32_GAP = 2.0**-20  # half of this exceeds the roundings of a float32 score and of finding its bin
 
 Count = Callable[[Array], Array]  # a tile's number of scores in each bin
 
@@ -36,7 +37,7 @@ def similarity_histogram(
 
     Without `Y`, each unordered pair of `X` counts once, and no row counts with itself; the metric must then be
     symmetric. A bin holds its left edge, so 7/10 falls in the one that starts at 0.7. The last holds both.
-    Bits are scored in float64, whatever type holds them.
+    Bits are binned by their float64 scores, whatever type holds them.
 
     Parameters
     ----------
@@ -62,9 +63,17 @@ def similarity_histogram(
     edges = _both_signs(bins) if (is_number := isinstance(bins, Integral)) else _given_edges(bins)
     with placement.active(), reporting(progress, "histogram") as advance:
         job, counts = Job(x, y, is_self, resolved, placement.xp, advance), np.zeros(len(edges) - 1, np.int64)
-        if n_pairs:  # in float32, 7/10 would fall short of 0.7
-            precision = FLOAT64 if job.on_bits or job.on_counts else dtype
-            counts = backend.to_host(engines.reduce(job, precision, partial(_histogram, edges)))
+        if n_pairs:
+            gap = (
+                1 / (2 * max(x.shape[1], 1) * int(bins))
+                if is_number and job.on_bits and resolved.single_division
+                else 0
+            )
+            if is_spaced := gap >= FLOAT32_GAP:  # a fraction is on an edge or far below it, so cut in between
+                cuts, precision = np.append(edges[:-1] - gap / 2, 1), FLOAT32
+            else:  # in float32, 7/10 would fall short of 0.7
+                cuts, precision = edges, FLOAT64 if job.on_bits or job.on_counts else dtype
+            counts = backend.to_host(engines.reduce(job, precision, partial(_histogram, cuts, is_spaced)))
         else:
             engines.check_values(job)
         if is_number:
@@ -106,7 +115,7 @@ def _binned(edges: Array, scores: Array) -> Array:
     return xp.bincount(edges.searchsorted(scores, "right") - (scores == edges[-1]), minlength=len(edges) + 1)[1:-1]
 
 
-def _histogram(edges: np.ndarray, tiles: Tiles) -> Array:
+def _histogram(edges: np.ndarray, is_spaced: bool, tiles: Tiles) -> Array:
     job, xp = tiles.job, tiles.xp
 
     def counted(count: Count) -> Array:
@@ -124,7 +133,7 @@ def _histogram(edges: np.ndarray, tiles: Tiles) -> Array:
         return total
 
     by_array_code = partial(counted, partial(_binned, backend.move(edges, xp)))
-    if xp is not np or not (cells := Cells.between(edges)):
+    if xp is not np or not (cells := (Cells.of_equal if is_spaced else Cells.between)(edges)):
         return by_array_code()
     seconds = len(job.x) * len(job.y) / (1 + job.is_self) * NUMPY_SECONDS_PER_SCORE
     return pricing.fastest("histogram", seconds, partial(counted, cells.counts), by_array_code)
