@@ -89,7 +89,7 @@ def molecules(options: Options) -> Iterator[Row]:
     with files.scratch_folder():
         for count in (3000, N_ROWS):
             smiles = _write_molecules(options, count)
-            supplier = partial(Chem.SmilesMolSupplier, "molecules.smi", titleLine=False)
+            supplier = partial(Chem.SmilesMolSupplier, "molecules.smi", delimiter="\t", titleLine=False)
             yield row(f"read_smiles, {count:,} molecules", partial(gpusim.read_smiles, "molecules.smi"), supplier)
         parse = partial(map, Chem.MolFromSmiles, smiles)
         yield row(f"fingerprint_molecules, {N_ROWS} SMILES", partial(gpusim.fingerprint_molecules, smiles), parse)
