@@ -23,7 +23,7 @@ from soprano.analyse.phylogen import metrics as soprano
 
 import gpusim
 
-from .harness import Options, Row, median_time, peak_megabytes, race, run_python
+from .harness import Options, Row, peak_megabytes, race, run_python, warm_time
 
 Labels = tuple[np.ndarray, np.ndarray]
 BUDGET = 0.2
@@ -138,7 +138,7 @@ def dendrograms(options: Options) -> Iterator[Row]:
         points = np.random.default_rng(0).random((n, 8))
         trees = linkage(points, "average"), linkage(points, "ward")
         yield versus(f"B_k curve, {n:,} leaves", curve, "cut_tree, scikit-learn", cut_afresh, trees, target)
-    small, large = (median_time(partial(curve, random_tree(n, 0), random_tree(n, 1)))[0] for n in (10_000, 100_000))
+    small, large = (warm_time(partial(curve, random_tree(n, 0), random_tree(n, 1))) for n in (10_000, 100_000))
     yield Row("B_k curve, 100k leaves", large, "10 × its time for 10k", 10 * small, 0.5)
 
 

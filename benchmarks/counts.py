@@ -51,12 +51,15 @@ def _jobs(rows: Any) -> dict[str, Callable[[], Any]]:
     }
 
 
+def _on_new_slices(rows: CountFingerprints, job: str) -> None:
+    """They have prepared nothing."""
+    _jobs(rows)[job]()
+
+
 def against_bits_and_rdkit(options: Options) -> Iterator[Row]:
     from rdkit.DataStructs import BulkTanimotoSimilarity
 
     on_bits = _jobs(Fingerprints.from_packed(packed(options.smiles, "morgan", N_LIBRARY + N_QUERIES)))
-    for job in on_bits.values():
-        job()
     for kind, name in KINDS.items():
         vectors, is_morgan = count_vectors(options.smiles, kind), "morgan" in kind
         rows, library = CountFingerprints.from_rdkit(vectors), vectors[N_QUERIES:]
@@ -81,7 +84,7 @@ def against_bits_and_rdkit(options: Options) -> Iterator[Row]:
                 peer="RDKit, scaled from 3 queries",
                 theirs=seconds * pairs / scores.size,
                 target=1000 if is_morgan else 300,
-                unprepared=median_time(_jobs(rows)[job], once=0)[0],  # new slices have prepared nothing
+                unprepared=median_time(partial(_on_new_slices, rows, job))[0],
                 one_core=True,
             )
 

@@ -1,5 +1,6 @@
 """The Dask layer on two one-thread workers, beside the local two-thread search."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from functools import partial
@@ -62,7 +63,6 @@ def five_million(options: Options) -> Iterator[Row]:
         ):
             ours = partial(getattr(distributed, name), queries, kept, **arguments)
             theirs = partial(getattr(gpusim, name), queries, library, **arguments)
-            theirs()
             yield race(
                 f"Dask: {job}, 2,000 × 5M Morgan, persisted", ours, f"{peer}, prepared", theirs, same_hits, target
             )
@@ -79,8 +79,8 @@ def five_million(options: Options) -> Iterator[Row]:
         yield Row("the client's peak memory, 5M rows", large, "at 500k rows, plus 5%", 1.05 * small, unit="MB")
 
         labels = [da.random.default_rng(seed).integers(100, size=10**8, chunks=10**7).persist() for seed in (0, 1)]
-        seconds, ours = median_time(lambda: distributed.compare_clusterings(*labels).fowlkes_mallows)
-        local_seconds, theirs = median_time(partial(gpusim.fowles_mallows_index, *da.compute(*labels)))
+        seconds, ours = median_time(lambda: distributed.compare_clusterings(*labels).fowlkes_mallows, once=math.inf)
+        local_seconds, theirs = median_time(partial(gpusim.fowles_mallows_index, *da.compute(*labels)), once=math.inf)
         assert ours == theirs
         yield Row("Dask: Fowlkes–Mallows, 100M labels in 10 chunks", seconds, peer, local_seconds, None)
 

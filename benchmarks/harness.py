@@ -1,5 +1,6 @@
 """What every suite shares: timing, and the row that it reports."""
 
+import math
 import os
 import subprocess
 import sys
@@ -11,7 +12,8 @@ from statistics import median
 from typing import Any
 
 BUDGET = 0.3  # seconds of repeats for each side of a row
-ONCE, PEER_ONCE = 3.0, 1.0  # a run longer than this is not repeated
+ONCE, PEER_ONCE = 3.0, 1.5  # a run longer than this is not repeated
+OURSELVES = ("our ", "local", "the library in memory")  # how the name of a peer that is gpusim starts
 ONE_CORE = 1.25  # a peer that keeps fewer cores busy, on average, uses one
 
 
@@ -59,6 +61,11 @@ def median_time(job: Callable[[], Any], budget: float = BUDGET, once: float = ON
     return median(times), result
 
 
+def _warm_up(job: Callable[[], Any]) -> float:
+    """Load the job's kernels, since first calls have rows of their own. Return the `once` for its later runs."""
+    return ONCE if median_time(job, once=0)[0] > ONCE else math.inf  # a later process may stop to compile
+
+
 def _processor_seconds() -> float:
     return time.process_time() + os.times().children_user + os.times().children_system
 
@@ -77,10 +84,10 @@ def race(
 
     If `ours` is given something prepared, `unprepared` is the same job from the raw array.
     """
-    ours()  # loads kernels: first calls have rows of their own
-    our_times, our_result = _times(ours, budget / 2, ONCE)
+    our_times, our_result = _times(ours, budget / 2, _warm_up(ours))
+    once = _warm_up(theirs) if peer.startswith(OURSELVES) else PEER_ONCE
     start, busy = time.perf_counter(), _processor_seconds()
-    their_times, their_result = _times(theirs, budget / 2, PEER_ONCE)
+    their_times, their_result = _times(theirs, budget / 2, once)
     cores = (_processor_seconds() - busy) / (time.perf_counter() - start)
     if max(median(our_times), median(their_times)) < budget / 2:  # a second turn, in case the machine was busy
         our_times += _times(ours, budget / 2, ONCE)[0]
@@ -93,8 +100,7 @@ def race(
 
 
 def warm_time(job: Callable[[], Any], budget: float = BUDGET) -> float:
-    job()
-    return median_time(job, budget)[0]
+    return median_time(job, budget, _warm_up(job))[0]
 
 
 def scaled_by_pairs(sample: Row, ours: Callable[[], Any], share: int) -> Row:

@@ -45,15 +45,16 @@ def collections(options: Options) -> Iterator[Row]:
     for n_owned, n_candidates in ((40_000, 2000), (40_000, 40_000), (500, 100_000)):
         rows, owned = packed(options.smiles, "morgan", n_owned + n_candidates), np.arange(n_owned)
         sizes = f"{n_candidates:,} candidates, {n_owned:,} owned, from bytes"
-        search, (_, closest) = median_time(lambda r=rows, n=n_owned: gpusim.top_k(fresh(r[n:]), fresh(r[:n]), k=1))
+        nearest = from_bytes(gpusim.top_k, rows[n_owned:], rows[:n_owned], k=1)
+        search, closest = warm_time(nearest), nearest().scores
         left = rows[n_owned:][closest[:, 0] < 0.4]
         for job, with_owned, alone in (
             ("MaxMin, 10 more", partial(gpusim.maxmin, k=n_owned + 10), partial(gpusim.maxmin, k=10, first=0)),
             ("Leader at 0.4", partial(gpusim.leader, threshold=0.4), partial(gpusim.leader, threshold=0.4)),
         ):
             own = left if with_owned.func is gpusim.leader else rows[n_owned:]
-            picking = median_time(lambda pick=alone, own=own: pick(fresh(own)))[0]
-            ours = median_time(lambda pick=with_owned, rows=rows, owned=owned: pick(fresh(rows), first=owned))[0]
+            picking = warm_time(from_bytes(alone, own))
+            ours = warm_time(from_bytes(with_owned, rows, first=owned))
             yield Row(f"{job}: {sizes}", ours, "2 × our top_k(k=1), and the picks", 2 * search + picking)
 
 

@@ -13,7 +13,7 @@ import gpusim
 
 from . import chosen
 from .datasets import CACHE
-from .harness import Row
+from .harness import OURSELVES, Row
 
 ROOT = Path(__file__).parent.parent
 SUITES = {
@@ -46,8 +46,7 @@ def _figure(value: float, unit: str) -> str:
 
 
 def _peer(row: Row) -> str:
-    is_ours = row.peer.startswith(("our ", "local", "the library in memory"))
-    return row.peer + " (one core)" * (row.one_core and not is_ours)
+    return row.peer + " (one core)" * (row.one_core and not row.peer.startswith(OURSELVES))
 
 
 def _line(row: Row) -> str:
@@ -156,5 +155,5 @@ def write_pages() -> None:
     tables = "\n\n".join(f"### {title}\n\n{_table(part)}" for title, part in shown.items() if part)
     _fill(ROOT / "docs/performance.md", machine=machine, figures=f"{tally}\n\n{tables}")
     _fill(ROOT / "README.md", headlines=f"On {hardware()}:\n\n{_table(_select(rows, chosen.README))}")
-    if charted := [row for part in shown.values() for row in part if not row.peer.startswith(("our ", "local"))]:
+    if charted := [row for part in shown.values() for row in part if not row.peer.startswith(OURSELVES)]:
         _draw(charted, ROOT / "docs/performance.png")

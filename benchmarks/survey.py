@@ -1,6 +1,7 @@
 """The vector functions away from the headline jobs: other molecules, widths, sizes, shapes and ways in."""
 
 import json
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from gpusim import Fingerprints
 
 from . import peers, search
 from .datasets import CACHE, packed, rdkit_vectors, shuffled_smiles
-from .harness import ONCE, PEER_ONCE, Options, Row, median_time, race, run_python
+from .harness import PEER_ONCE, Options, Row, median_time, race, run_python
 from .matrix import against_numkong
 
 quick = partial(race, budget=0.2)
@@ -236,7 +237,7 @@ def first_call(options: Options) -> Iterator[Row]:
         their_time = median_time(partial(run_python, theirs + their_call), once=PEER_ONCE)[0]
         with tempfile.TemporaryDirectory() as cache:
             process = partial(run_python, ours + our_call, {**os.environ, "NUMBA_CACHE_DIR": cache})
-            for state, once in (("empty", 0), ("warm", ONCE)):
+            for state, once in (("empty", 0), ("warm", math.inf)):
                 seconds = median_time(process, once=once)[0]
                 yield Row(
                     f"a new process, {state} kernel cache: {job}", seconds, peer, their_time, one_core=peer == "RDKit"
