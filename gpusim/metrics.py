@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .symbolic import tracing
-from .symbolic.intervals import upper_bound
+from .symbolic.intervals import enclosure
 from .symbolic.tracing import Expression, Value, trace
 
 Formula = Callable[..., Value]
@@ -165,7 +165,7 @@ class Metric:
     def ceiling_of(self, count: Value, xx: Value, fewest: Value, most: Value, n: Value, *parameters: Value) -> Value:
         if self.bounded:  # on bits, no named formula falls as xy rises, or rises with yy
             return self.formula(count, xx, np.maximum(count, fewest), n, *parameters) + SLACK
-        return upper_bound(self._steps, (0.0, count), (xx, xx), (fewest, most), (n, n))
+        return enclosure(self._steps, (0.0, count), (xx, xx), (fewest, most), (n, n)).high
 
     @cached_property
     def compilable(self) -> bool:
@@ -206,6 +206,13 @@ class Metric:
         if not self.symmetric:
             verdict = "is not one" if self.bounded else "cannot be shown to be one: xx and yy must play the same part"
             raise ValueError(f"{user} needs a symmetric metric, and this {self.name} {verdict}")
+
+    def stays_finite(self, xx: np.ndarray, fewest: float, most: float, n: float) -> bool:
+        """Whether bounds show that counts with one of these `xx`, and a yy in this range, have a finite score."""
+        if self.bounded or not self.compilable:
+            return self.bounded
+        low, high, _ = enclosure(self._steps, (0.0, np.minimum(xx, most)), (xx, xx), (fewest, most), (n, n))
+        return bool(np.all(np.maximum(abs(low), abs(high)) < np.finfo(np.float32).max / 2))
 
     def require_finite(self, scores: Any) -> None:
         if not self.bounded and scores.size and not float(scores.max()) < math.inf:

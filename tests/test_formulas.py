@@ -164,6 +164,8 @@ def test_random_formulas_keep_their_values_bounds_and_symmetry(seed):
         ceiling = fold(metric.ceiling, rules | {"number": float, "argument": arguments.__getitem__})
         box = np.s_[: count + 1, size, fewest : most + 1]
         assert not (scores[box][possible[box]] > ceiling).any(), text
+        if metric.stays_finite(np.array([size], float), float(fewest), float(most), 9.0):
+            assert np.isfinite(scores[:, size, fewest : most + 1][possible[:, size, fewest : most + 1]]).all(), text
         n_bounded += bool(np.isfinite(ceiling))
     assert 20 < n_symmetric < 130
     assert n_bounded > 80

@@ -31,7 +31,7 @@ def mirror_tile(out: Array, rows: slice, columns: slice) -> None:
 def _finish(tiles: Tiles, rows: slice, columns: slice, scores: Array) -> None:
     if tiles.job.metric.distance:
         tiles.set_own(rows, columns, scores, 0.0)
-    tiles.job.metric.require_finite(scores)
+    tiles.require_finite(scores)
 
 
 def fill_matrix(tiles: Tiles, out: Array, mirror: Mirror = mirror_tile) -> None:
@@ -53,7 +53,7 @@ def fill_matrix(tiles: Tiles, out: Array, mirror: Mirror = mirror_tile) -> None:
         _download(tiles, out, mirrored)
     elif condensed:
         walk(tiles, lambda rows, columns: tiles.write_condensed(rows, columns, out), True, tiles.shape(in_place))
-        job.metric.require_finite(out)
+        tiles.require_finite(out)
     else:
         walk(tiles, write, mirrored, tiles.shape(in_place))
 

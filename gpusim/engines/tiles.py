@@ -4,12 +4,14 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import backend
 from ..backend import Array, Namespace
+from ..rows import Vectors
 from ..runtime.threads import get_num_threads, run_blas_tasks, run_tasks, spans
 from .base import Job, length, wait
 
@@ -71,6 +73,19 @@ class Tiles(ABC):
         """Put the tile's pairs above the diagonal in their places in SciPy's condensed order."""
         scores = backend.move(self.scores(rows, columns), backend.namespace(out))
         store_condensed(out, len(self.job.x), rows, columns, scores)
+
+    @cached_property
+    def is_finite(self) -> bool:
+        """Whether the scores are sure to be finite, which saves a pass over them."""
+        x, y, metric = self.job.x, self.job.y, self.job.metric
+        if metric.bounded or isinstance(x, Vectors) or isinstance(y, Vectors) or self.job.reads_planes:
+            return metric.bounded
+        xx, yy = (backend.to_host(rows.counts).astype(np.float64) for rows in (x, y))
+        return metric.stays_finite(np.unique(xx), yy.min(), yy.max(), float(x.shape[1]))
+
+    def require_finite(self, scores: Array) -> None:
+        if not self.is_finite:
+            self.job.metric.require_finite(scores)
 
     def set_own(self, rows: slice, columns: slice, scores: Array, value: Array | float) -> None:
         """In a tile of a set against itself, set each row's score with itself: to a number, or to its entry."""

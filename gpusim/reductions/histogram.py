@@ -126,7 +126,7 @@ def _histogram(edges: np.ndarray, is_spaced: bool, tiles: Tiles) -> Array:
             if job.is_self and rows.start == columns.start:
                 square = scores[:, : len(scores)]
                 xp.copyto(square, -np.inf, where=xp.tri(len(square), dtype=bool))
-            job.metric.require_finite(scores)
+            tiles.require_finite(scores)
             return partial(xp.add, total, count(scores.ravel()), total)
 
         engines.walk(tiles, tally, job.is_self)

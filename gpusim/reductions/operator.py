@@ -69,7 +69,7 @@ def _multiply(V: Array, transposed: bool, tiles: Tiles) -> Array:
     total = tiles.xp.zeros((len(job.y if transposed else job.x), len(across)), np.result_type(V.dtype, np.float64))
 
     def multiply(rows: slice, columns: slice) -> Callable[[], None]:
-        job.metric.require_finite(scores := tiles.scores(rows, columns))
+        tiles.require_finite(scores := tiles.scores(rows, columns))
         parts = []
         if job.mirrored or not transposed:
             parts.append((rows, backend.matmul(scores, across[:, columns])))

@@ -102,7 +102,7 @@ class _Means:
         xp, distances = self.tiles.xp, self.tiles.scores(rows, columns)
         if (start := max(rows.start, columns.start)) < (stop := min(rows.stop, columns.stop)):
             xp.fill_diagonal(distances[start - rows.start : stop - rows.start, start - columns.start :], 0)
-        self.tiles.job.metric.require_finite(distances)
+        self.tiles.require_finite(distances)
         means, parts = [], []
         for run in self._runs(rows):
             cluster, block = self._cluster_at(run.start), distances[shifted(run, -rows.start)]

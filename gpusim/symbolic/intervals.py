@@ -66,8 +66,8 @@ _RULES = {
 }
 
 
-def upper_bound(expression: Expression, *arguments: tuple[Value, Value]) -> Value:
-    """The most that the formula can be, or NaN, with each argument within its range. None is negative."""
+def enclosure(expression: Expression, *arguments: tuple[Value, Value]) -> Interval:
+    """The formula's bounds with each argument within its range. No argument is negative."""
     ranges = [Interval(*ends) for ends in arguments]
     with np.errstate(all="ignore"):
-        return fold(expression, {**_RULES, "argument": ranges.__getitem__}).high
+        return fold(expression, {**_RULES, "argument": ranges.__getitem__})

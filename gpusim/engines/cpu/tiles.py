@@ -56,7 +56,7 @@ class PlaneTiles(_BitTiles):
 
     def shape(self, in_place: bool = False) -> Shape:
         width = min(len(self.job.y), self.panel_length)
-        is_read = not (in_place and self.job.metric.bounded)  # a user's scores are checked
+        is_read = not (in_place and self.is_finite)
         most = max(MIN_TASK_QUERIES, (CACHED_ENTRIES if is_read else IN_PLACE_ENTRIES) // width)
         n_blocks = -(-width // LANES)
         height, n_lanes = share_out(len(self.job.x), n_blocks, self.longest, most)
