@@ -63,6 +63,7 @@ def many_hits(options: Options) -> Iterator[Row]:
 def narrow_rows(options: Options) -> Iterator[Row]:
     rows = _normal(102_000, 96)
     yield against_faiss_cosine("top 10 cosine, 2,000 × 100k × 96", rows[:2000], rows[2000:])
+    yield against_faiss_cosine("top 10 cosine, 20,000 × 1,000 × 96", rows[:20_000], rows[-1000:])
 
 
 def self_matrix(options: Options) -> Iterator[Row]:

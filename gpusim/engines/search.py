@@ -13,7 +13,8 @@ from .tiles import Tiles, walk
 
 # A strip of queries is low enough to keep about this many hits.
 HOST_STRIP_HITS, DEVICE_STRIP_HITS = 1 << 17, 1 << 22
-COLUMNS_PER_HIT, HOST_TILE_PAIRS = 16, 1 << 21
+# A first tile of many times k columns sets a floor that spares most of the later contenders.
+COLUMNS_PER_HIT = 128
 
 
 def _passing(tiles: Tiles, rows: slice, columns: slice, scores: Array, floors: Array) -> Hits:
@@ -82,12 +83,11 @@ class _Leaders:
 
     def _raise_floors(self, scores: Array) -> None:
         """The k-th best of the groups' best is a floor, and far cheaper than the k-th best of all."""
-        xp, (height, width) = self.tiles.xp, scores.shape
+        xp, width = self.tiles.xp, scores.shape[1]
         rank = self.k + self.tiles.job.is_self  # one may be the row's own
         if width >= rank:
             n_groups = min(width, max(64, 4 * rank))
-            peaks = scores[:, : width - width % n_groups].reshape(height, -1, n_groups).max(axis=1)
-            kth = xp.partition(peaks, n_groups - rank, axis=1)[:, n_groups - rank]
+            kth = xp.partition(self.tiles.peaks(scores, n_groups), n_groups - rank, axis=1)[:, n_groups - rank]
             with self.lock:
                 self.floors = xp.maximum(self.floors, kth)
 
@@ -131,14 +131,14 @@ class _Leaders:
         return hits.take(xp.flatnonzero(places < self.k))
 
     def best(self) -> Hits:
-        return self._settled(self._thinned())
+        is_lean = len(self.parts) == 1 and len(self.parts[0].rows) < 1.25 * self.k * length(self.rows)
+        return self._settled(self.parts[0] if is_lean else self._thinned())
 
 
 def find_top_k(tiles: Tiles, k: int) -> Best:
     xp, n_x, (height, width) = tiles.xp, len(tiles.job.x), tiles.shape()
     height = min(height, max(1, (HOST_STRIP_HITS if xp is np else DEVICE_STRIP_HITS) // k // tiles.grain) * tiles.grain)
-    if xp is np and tiles.grain == 1:  # a first tile of many times k columns spares most of the later contenders
-        width = max(width, min(COLUMNS_PER_HIT * k, HOST_TILE_PAIRS // height))
+    width = max(width, min(COLUMNS_PER_HIT * k, tiles.widest(height)))
     strips = {rows.start: _Leaders(tiles, rows, k) for rows in spans(n_x, height)}
     indices, scores = xp.empty((n_x, k), np.int64), xp.empty((n_x, k), np.float64)
 

@@ -94,6 +94,15 @@ class Tiles(ABC):
             own = backend.namespace(scores).arange(start, stop)
             scores[own - rows.start, own - columns.start] = value if isinstance(value, float) else value[start:stop]
 
+    def widest(self, height: int) -> int:
+        """How wide a tile of this height may be, if that is more than its `shape`."""
+        return 0
+
+    def peaks(self, scores: Array, n_groups: int) -> Array:
+        """Each row's best score in each of `n_groups` groups of its columns, which share none."""
+        height, width = scores.shape
+        return scores[:, : width - width % n_groups].reshape(height, -1, n_groups).max(axis=1)
+
     def reaching(self, scores: Array, floors: Array) -> Array:
         """The flat places, in order, of a tile's scores that are at least their row's floor."""
         xp, width = self.xp, scores.shape[1]

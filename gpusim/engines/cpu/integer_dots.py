@@ -15,7 +15,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from ...runtime.jit import Kernel, helper
-from .simd import I16, I32, I64, Emitter, Typed, aligned_empty, has_feature
+from .simd import I16, I32, I64, LINE_BYTES, Emitter, Typed, aligned_empty, has_feature, prefetch
 
 _VNNI, _AVX512, _AVX2 = (has_feature(cpu_target.target_context, name) for name in ("avx512vnni", "avx512f", "avx2"))
 AVAILABLE = _VNNI or (_AVX2 and not _AVX512)  # with AVX-512 alone, float32 is as fast
@@ -24,6 +24,7 @@ HEIGHT, LANES, MULTIPLY_ADD = (12, 16, "avx512.pmaddw.d.512") if _VNNI else (6, 
 PANEL = 2 * LANES
 # The panels that every strip of `a` passes over stay in the second-level cache.
 BLOCK_BYTES = 192 << 10
+AHEAD_BYTES = 4096
 
 Array = np.ndarray
 
@@ -59,6 +60,8 @@ def _multiply_panel(_: Any, strip: Any, panel: Any, a_steps: Any, b_steps: Any, 
 
 @helper
 def _round_row(values: Array, scale: float, shorts: Array) -> None:
+    for at in range(0, len(values), LINE_BYTES // values.itemsize):
+        prefetch(values, at + AHEAD_BYTES // values.itemsize)
     for at in range(len(values)):
         shorts[at] = np.int32(np.rint(values[at] * scale))
 

@@ -21,7 +21,7 @@ from .steps import INTEGER_NORM, Steps, clipped, row_sums
 HOST_TILE, DEVICE_TILE = 752, 8192
 HOST_WORKSPACE_BYTES = 160e6
 # With fewer rows on a side, or features, converting them to integers costs more than it saves.
-MIN_INTEGER_ROWS, MIN_INTEGER_FEATURES = 24, 32
+MIN_INTEGER_ROWS, MIN_INTEGER_FEATURES = 12, 32
 # The margin of a user's formula on reals, as a share of its size. It allows for the root of a difference.
 FORMULA_MARGIN = 2.0**-22
 
@@ -105,6 +105,13 @@ class Product(Tiles):
             # Whole rows of a matrix can be written in place.
             height, length = max(1, 2 * side * side // max(n_y, width)), n_y
         return -(-n_x // -(-n_x // height)), -(-n_y // -(-n_y // length))  # even tiles
+
+    def widest(self, height: int) -> int:
+        if self.xp is not np:
+            return 0
+        threads, n_strips = get_num_threads(), -(-self.x.n_rows // height)
+        column_bytes = self.precision.work.itemsize * (4 * height + min(self.x.width, FEATURE_CHUNK))
+        return min(int(HOST_WORKSPACE_BYTES / max(threads, 3) / column_bytes), self.y.n_rows * n_strips // threads)
 
     def _sum_over_features(self, dots: Callable[[slice], Array]) -> Array:
         total = dots(self.x.features[0])

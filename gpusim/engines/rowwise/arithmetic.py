@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 
 Typed = tuple[types.Type, Callable[..., ir.Value | None]]
 
+LANES = 32
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 # Without an instruction for it, LLVM would convert float16 through a library that Numba does not link.
 _READS_HALF = "+f16c" in _FEATURES.split(",") or _TRIPLE.startswith(("aarch64", "arm64"))
@@ -69,6 +70,21 @@ def add_product(_: Any, total: types.Type, a: types.Type, b: types.Type) -> Type
 @intrinsic
 def popcount(_: Any, word: types.Type) -> Typed:
     return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def lanes_reaching(_: Any, values: types.Array, start: types.Type, floor: types.Type) -> Typed:
+    """A bit for each of the `LANES` values from `start` that is at least `floor`."""
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+        kind = ir.VectorType(args[2].type, LANES)
+        address = builder.gep(context.make_array(values)(context, builder, args[0]).data, [args[1]])
+        first = builder.insert_element(kind(ir.Undefined), args[2], cgutils.int32_t(0))
+        floors = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+        flags = builder.fcmp_ordered(">=", builder.load(builder.bitcast(address, kind.as_pointer()), align=1), floors)
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(values, types.int64, values.dtype), build
 
 
 @intrinsic

@@ -19,8 +19,8 @@ from .arithmetic import is_readable, readable
 
 Array = np.ndarray
 
-# Up to this many queries, reading the library takes longer than multiplying it.
-MAX_SCANNED_QUERIES = 6
+# Up to this many queries, a scan beats laying the library out for a product.
+MAX_SCANNED_QUERIES = 12
 # The values that one step of a scan reads: enough to repay a thread and a search's bookkeeping, and yet prompt.
 MIN_SCAN_VALUES, MAX_SCAN_VALUES = 1 << 21, 1 << 26
 MAX_SCAN_PAIRS = 1 << 19
@@ -46,6 +46,10 @@ class KernelProduct(Product):
     @cached_property
     def _known_norms(self) -> tuple[Array, Array]:
         return np.zeros(self.x.n_rows), np.zeros(self.y.n_rows)
+
+    def peaks(self, scores: Array, n_groups: int) -> Array:
+        scan_kernels.raise_peaks(scores, peaks := scores[:, :n_groups].copy())
+        return peaks
 
     def reaching(self, scores: Array, floors: Array) -> Array:
         places = self.scratch("places", (1, scores.size + 1), np.dtype(np.int64))[0]

@@ -3,12 +3,11 @@
 import numpy as np
 
 from ...runtime.jit import Kernel, helper
-from .arithmetic import add_product, as_float, prefetch
+from .arithmetic import LANES, add_product, as_float, lanes_reaching, popcount, prefetch
 
 Array = np.ndarray
 
 MAX_CODE = 127
-RUN = 128  # scores that are tested together
 LINE_BYTES, AHEAD_BYTES = 64, 4096
 
 
@@ -39,6 +38,7 @@ def scan(queries: Array, library: Array, zero: np.number, units: tuple[Array, Ar
 def squared_norms(rows: Array, zero: np.number, out: Array) -> None:
     for row in range(len(rows)):
         x, total = rows[row], zero
+        _fetch(x, AHEAD_BYTES // x.itemsize)
         for at in range(len(x)):
             total = add_product(total, x[at], x[at])
         out[row] = total
@@ -62,18 +62,33 @@ def encode(rows: Array, codes: Array, units: Array, errors: Array) -> None:
 
 
 @Kernel
+def raise_peaks(scores: Array, peaks: Array) -> None:
+    """Raise each row of `peaks` to every later run of its length in that row of `scores`."""
+    n_groups = peaks.shape[1]
+    for row in range(len(scores)):
+        best = peaks[row]
+        for start in range(n_groups, scores.shape[1] - n_groups + 1, n_groups):
+            run = scores[row, start:]
+            for at in range(n_groups):
+                best[at] = run[at] if run[at] > best[at] else best[at]
+
+
+@Kernel
 def reaching(scores: Array, floors: Array, places: Array) -> int:
     """List the flat places of the scores that reach their row's floor, and count them."""
     n_found, width = 0, scores.shape[1]
+    whole = width - width % LANES
     for row in range(len(scores)):
-        floor = floors[row]
-        for start in range(0, width, RUN):
-            run, any_reach = scores[row, start : start + RUN], False
-            for at in range(len(run)):
-                any_reach |= run[at] >= floor
-            for at in range(len(run) if any_reach else 0):
-                places[np.uint64(n_found)] = row * width + start + at
-                n_found += run[at] >= floor
+        values, floor = scores[row], floors[row]
+        for start in range(0, whole, LANES):
+            lanes = lanes_reaching(values, start, floor)
+            while lanes:
+                rest = lanes & (lanes - 1)
+                places[n_found] = row * width + start + popcount(np.uint64((lanes ^ rest) - 1))
+                n_found, lanes = n_found + 1, rest
+        for at in range(whole, width):
+            places[n_found] = row * width + at
+            n_found += values[at] >= floor
     return n_found
 
 
