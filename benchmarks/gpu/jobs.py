@@ -285,7 +285,7 @@ def butina_against_nvmolkit(molecules: Fingerprints) -> Iterator[Row]:
     )
 
 
-_IN_ORDER = [matrix, searches, main_job, cosine, labels, reductions, vectors, host_input]
+_IN_ORDER = [matrix, searches, main_job, cosine, labels, counts, reductions, vectors, host_input]
 _IN_ORDER += [top_k_against_pytorch, labels_against_torchmetrics, matrix_against_nvmolkit, butina_against_nvmolkit]
 GROUPS = {group.__name__: group for group in _IN_ORDER}
 
