@@ -35,9 +35,9 @@ class Dialect:
         self.separator, self.quotes = separator, quotes
         self.mark = "\t" if separator == SPACES else separator
         mark = re.escape(self.mark)
-        unclosed = rf' *"{_INSIDE}\Z'
+        unclosed, last = rf' *"{_INSIDE}\Z', rf' *"{_INSIDE}(?:" *)?\Z'
         self._cell = re.compile(rf'(?: *"({_INSIDE})" *|([^{mark}]*)){mark}')
-        self._unclosed = re.compile(rf'(?:(?!{unclosed})(?: *"{_INSIDE}" *|[^{mark}]*){mark})*+{unclosed}')
+        self._unclosed = re.compile(rf'(?:(?!{last})(?: *"{_INSIDE}" *|[^{mark}]*){mark})*+{unclosed}')
         self._closing = re.compile(rf'{_INSIDE}"( *(?:{mark}|\Z))?')
 
     def splits_at_spaces(self, line: str) -> bool:

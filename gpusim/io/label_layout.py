@@ -154,8 +154,10 @@ class _LabelReading:
 
     def rivals(self, other: "_LabelReading") -> bool:
         """Whether the rows fit this separator as well as the other's, which is not spaces."""
-        if self.head.dialect.separator != SPACES or self.fit() != other.fit():
+        if self.head.dialect.separator != SPACES:
             return self.fit() == other.fit()
+        if self.fit() != other.fit():
+            return not other.fit()[0] and other.fit()[1] < self.fit()[1] == len(self.head.rows)
         ours, theirs = ([row.cells[-1] for row in side.head.below(side.named_header)] for side in (self, other))
         return are_numbers(ours) and len(set(ours)) != len(set(theirs))  # values often hold spaces, so ask for more
 

@@ -121,6 +121,7 @@ def test_labels_without_ids(read, content, labels):
         ("kmeans,target\n0,1\n0,2\n1,1\n1,2\n", "'kmeans', 'target' could each hold the labels"),
         ("kmeans species\n0 cat\n0 cat\n0 dog\n1 dog\n", "--separator none or space"),
         ("active kind\nN eel\nY eel\nN cat\nY cat\nN eel\n", "--separator none or space"),
+        ("key kind\n1,2-diol x\n2,3-diol x\n", "both ',' and ' '"),
         ("a;1,5\nb;1,5\nc;2,5\n", "both ';' and ','"),
         ("a:1\nb:1\nc:2\nd:2\n", "no label occurs twice"),
         ("id,prob\na,0.9\nb,0.8\nc,0.7\nd,0.6\n", "no label occurs twice"),

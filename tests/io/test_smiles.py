@@ -128,6 +128,10 @@ def test_a_short_record_that_starts_with_a_hash_is_no_comment(tmp_path):
     assert read(tmp_path, "a.csv", "id,smiles,note\na,CCO,x\n#b,CCN\n#c\nd,CCC,y\n").ids == ["a", "#b", "d"]
 
 
+def test_a_last_cell_that_ends_in_a_separator_is_closed(tmp_path):
+    assert read(tmp_path, "a.csv", 'id,smiles,note\na,CCO,"x,"\nb",CCN\n').ids == ["a", 'b"']
+
+
 def test_a_missing_id_is_none_of_the_others(tmp_path):
     assert read(tmp_path, "a.csv", "id,smiles\n1,CCO\n,CCN\n").ids == ["1", "row_1"]
     assert read(tmp_path, "a.smi", "CCO\nCCN 0\n").ids == ["row_0", "0"]
