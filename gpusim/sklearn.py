@@ -88,7 +88,9 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         if checked_k(self.n_neighbors, "n_neighbors") < 1:
             raise ValueError("n_neighbors must be at least 1")
         self.__dict__.pop("feature_names_in_", None)
-        rows: Rows = search_operands(self._checked(X, reset=True), None, self.metric).x
+        # Tanimoto takes any rows as they are, where the cosine would turn counts into vectors.
+        rows: Rows = search_operands(self._checked(X, reset=True), None, "tanimoto").x
+        search_operands(rows[:0], rows, self.metric)
         if not len(rows):
             raise ValueError("X has no rows to fit")
         self.library_ = Vectors(rows.data) if isinstance(rows, Vectors) and rows.is_borrowed else rows

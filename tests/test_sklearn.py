@@ -17,7 +17,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpusim import Fingerprints, Vectors, fingerprint_molecules
+from gpusim import CountFingerprints, Fingerprints, Vectors, fingerprint_molecules
 from gpusim.sklearn import KNeighborsTransformer
 from tests.oracle import molecules
 
@@ -115,3 +115,12 @@ def test_the_training_rows_are_kept_as_they_were():
 def test_bad_options_are_refused_by_fit(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         KNeighborsTransformer(**options).fit(BITS)
+
+
+def test_counts_under_the_cosine_and_bits_only_metrics():
+    X = np.random.default_rng(0).integers(1, 5, (9, 6))
+    counts = CountFingerprints.from_dense(X)
+    graph = KNeighborsTransformer(8, metric="cosine").fit_transform(counts)
+    np.testing.assert_allclose(graph.toarray(), cdist(X, X, "cosine"), atol=1e-15)
+    with pytest.raises(ValueError, match="only 0 and 1 for jaccard"):
+        KNeighborsTransformer(metric="jaccard").fit(X)

@@ -165,7 +165,7 @@ class InputFiles:
             self._sources[path].encoding = None  # the option is for a spreadsheet's export, and not the library too
         for name in self._options.keys() - (RECIPE_OPTIONS if has_smiles else ()):
             if (heeding := OPTION_FORMATS.get(name)) and not set(heeding) & set(self.formats.values()):
-                formats = " and ".join(heeding).upper()
+                formats = " and ".join(map(str.upper, heeding))
                 raise click.UsageError(f"--{name.replace('_', '-')} applies only to {formats} files")
         if has_smiles or has_molecules:
             self.recipe  # noqa: B018 - it must look at a pipe's header before that is read

@@ -125,7 +125,11 @@ def similarity_heatmap(
     else:
         rows = rows[_tree_order(scores.between(rows, rows, (0, 0)))]
         columns = rows if Y is None else columns[_tree_order(scores.between(columns, columns, (1, 1)))]
-    pixels = _block_means(scores.between(rows, columns))
+    matrix = scores.between(rows, columns)
+    if Y is None and n_rows > len(rows):  # a sampled row stands for many, whose pairs are seldom a row with itself
+        own = np.arange(len(rows))
+        matrix[own, own] += (matrix[own, abs(own - 1)] - matrix[own, own]) * (1 - len(rows) / n_rows)
+    pixels = _block_means(matrix)
 
     ax = axes_or_new(ax)
     is_averaged = pixels.shape != scores.shape

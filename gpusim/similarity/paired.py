@@ -15,7 +15,7 @@ from ..engines.rowwise import Pairing, paired_scores
 from ..fingerprints import CountFingerprints, Fingerprints
 from ..fingerprints.molecules import fingerprinted
 from ..fp_types import require_one_type
-from ..metrics import Metric, MetricOption, resolve
+from ..metrics import METRICS, Metric, MetricOption, resolve
 from ..rows import Vectors, as_numbers, as_operands, score_dtype
 from ..runtime.threads import spans
 
@@ -62,9 +62,8 @@ def _as_matrix(numbers: Any, shape: Shape, axes: Shape, name: str) -> Any:
 def _as_rows(x: Any, y: Any, metric: Metric, names: tuple[str, str]) -> tuple[Container, Container, Metric]:
     if is_dense(x) and is_dense(y):  # packing would take as long as scoring
         return Vectors.borrowed(x, names[0]), Vectors.borrowed(y, names[1]), metric
-    if isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints):
-        as_operands(x[:0], y[:0], metric, names)  # for its checks
-        return x, y, metric
+    if (isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints)) and metric == METRICS["cosine"]:
+        return *as_operands(x, y, METRICS["tanimoto"], names)[:2], metric  # their sums need no sparse copy
     operands = as_operands(x, y, metric, names)
     return operands.x, operands.y, operands.metric
 

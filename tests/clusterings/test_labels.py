@@ -236,3 +236,13 @@ def test_columns_without_pyarrow(monkeypatch):
 
 def test_a_pandas_column_of_strings_and_numbers():
     assert len(confmat(pd.Series(["1"] * 500 + [1]), [0] * 501)) == 2
+
+
+def test_one_pandas_index_in_two_orders_is_refused():
+    a = pd.Series([0, 0, 1, 1], index=list("pqrs"))
+    b = a.iloc[[0, 2, 1, 3]]
+    for other in (b, b.to_frame(), b.astype("category")):
+        with pytest.raises(ValueError, match=r"one index in two orders.*b\.reindex\(a\.index\).*b\.to_numpy"):
+            compare_clusterings(a, other)
+    assert compare_clusterings(a, b.reindex(a.index)).adjusted_rand == 1
+    assert compare_clusterings(a, b.reset_index(drop=True)).adjusted_rand == -0.5

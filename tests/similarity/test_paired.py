@@ -188,3 +188,11 @@ def test_counts_give_rdkits_values(engine, folded):
         close(to_host(paired_similarity(rows[:-1], rows[1:], metric="cosine")), exact(dense[:-1], dense[1:], "cosine"))
     with pytest.raises(ValueError, match="axis=-1 only"):
         paired_similarity(rows, rows, axis=None)
+
+
+def test_counts_as_a_mask_and_against_an_array():
+    mask, values = CountFingerprints.from_dense([[1, 1, 0]]), CountFingerprints.from_dense([[2, 4, 3]])
+    assert paired_similarity(mask, values, metric="continuous_dice").tolist() == [2 * 6 / (3 * 2 + 9)]
+    for metric in ("tanimoto", "cosine"):
+        with pytest.raises(TypeError, match="X holds count fingerprints, but Y does not"):
+            paired_similarity(values, np.array([[2, 4, 3]]), metric=metric)

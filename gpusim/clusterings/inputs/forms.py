@@ -1,6 +1,7 @@
 """Which form a clustering has: a label vector, a label image, or a list of clusters."""
 
 from collections.abc import Iterable, Mapping, Set
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -94,8 +95,21 @@ def _vector_or_clusters(clustering: Any, name: str) -> Any:
     return clustering
 
 
+def _require_one_order(clusterings: Mapping[str, Clustering]) -> None:
+    """pandas would pair its columns by their index, and scikit-learn by position."""
+    indexes: dict[str, Any] = {name: getattr(one, "index", None) for name, one in clusterings.items()}
+    indexed = [(name, index) for name, index in indexes.items() if hasattr(index, "is_unique")]
+    for (first, keys), (name, index) in pairwise(indexed):
+        if len(keys) == len(index) and not keys.equals(index) and index.is_unique and set(index) == set(keys):
+            raise ValueError(
+                f"{first} and {name} have one index in two orders. To pair their items by index, pass "
+                f"{name}.reindex({first}.index); by position, pass {name}.to_numpy()"
+            )
+
+
 def read_forms(clusterings: Mapping[str, Clustering]) -> dict[str, Any]:
     """Each clustering as a `ClusterList`, or as a label vector that `encode` takes, by its name in messages."""
+    _require_one_order(clusterings)
     given = {name: _unwrap(clustering, name) for name, clustering in clusterings.items()}
     arrays = list(given.values())
     shapes = {getattr(array, "shape", ()) for array in arrays}
