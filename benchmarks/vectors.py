@@ -8,7 +8,7 @@ import numpy as np
 import gpusim
 
 from . import peers
-from .harness import Options, Row, race
+from .harness import Options, Row, median_time, race
 from .search import against_faiss_cosine
 
 N_ROWS, WIDTH, K = 200_000, 384, 10
@@ -30,7 +30,7 @@ def _same_scores(ours: tuple[np.ndarray, ...], theirs: tuple[np.ndarray, ...]) -
 
 
 def one_query(options: Options) -> Iterator[Row]:
-    """Both sides are prepared. FAISS shares out queries, not rows, so it has one shard for each thread."""
+    """Both sides are prepared. FAISS shares out queries, not rows, so it may be faster with a shard for each thread."""
     import faiss
     import numkong
 
@@ -41,11 +41,14 @@ def one_query(options: Options) -> Iterator[Row]:
         (np.float32, "FAISS flat", partial(faiss.IndexFlatIP, WIDTH), 2),
         (np.float16, "FAISS fp16", half, 1.5),
     ):
-        index = faiss.IndexShards(WIDTH, True)
+        whole, sharded = make(), faiss.IndexShards(WIDTH, True)
         for _ in range(peers.THREADS):
-            index.add_shard(make())
-        index.add(rows[1:])
-        yield _one_query_row(rows.astype(dtype), f"{peer}, sharded", partial(index.search, rows[:1], K), target)
+            sharded.add_shard(make())
+        searches = []
+        for index in whole, sharded:
+            index.add(rows[1:])
+            searches.append(partial(index.search, rows[:1], K))
+        yield _one_query_row(rows.astype(dtype), peer, min(searches, key=lambda job: median_time(job)[0]), target)
     rows = (rows * 400).astype(np.int8)
 
     def nearest() -> tuple[np.ndarray]:

@@ -110,7 +110,7 @@ class Product(Tiles):
         if self.xp is not np:
             return 0
         threads, n_strips = get_num_threads(), -(-self.x.n_rows // height)
-        column_bytes = self.precision.work.itemsize * (4 * height + min(self.x.width, FEATURE_CHUNK))
+        column_bytes = self.precision.work.itemsize * (2 * height + min(self.x.width, FEATURE_CHUNK))
         return min(int(HOST_WORKSPACE_BYTES / max(threads, 3) / column_bytes), self.y.n_rows * n_strips // threads)
 
     def _sum_over_features(self, dots: Callable[[slice], Array]) -> Array:
