@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 import gpusim
 from gpusim import Metric, Tversky, silhouette, similarity_histogram, similarity_operator
 from gpusim.backend import to_host
-from gpusim.reductions.binning import Cells
+from gpusim.reductions.binning import Bins
 from gpusim.runtime.threads import thread_limit
 
 from .oracle import bit_distances, bit_matrix, random_bits
@@ -129,7 +129,7 @@ def test_compiled_bins_are_numpys():
     for _ in range(200):
         edges = (random.integers(1, 40, random.integers(2, 30)).cumsum() - 99) * 10.0 ** random.uniform(-9, 9)
         edges += random.choice([0, 1e6, -1e15]) * np.ptp(edges)
-        if np.diff(edges).all() and (cells := Cells.between(edges)):
+        if np.diff(edges).all() and (cells := Bins.between(edges)):
             near = [edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf), [-np.inf, -1e300, 1e300]]
             scores = np.concatenate([*near, random.uniform(edges[0], edges[-1], 600)])
             same(cells.counts(scores), np.histogram(scores, edges)[0])

@@ -11,7 +11,8 @@ from ..metrics import Metric
 from ..rows import Rows, are_bits, awaits_packing
 from ..runtime.progress import Advance, silent
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32: np.dtype = np.dtype(np.float32)
+FLOAT64: np.dtype = np.dtype(np.float64)
 MAX_BITS = (1 << 16) - 1  # the kernels count common bits in 16 bits
 
 

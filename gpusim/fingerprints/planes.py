@@ -25,7 +25,7 @@ PICKING_COST = 64
 FEW_ROWS = 2  # each takes a page from every plane, so for more the disk reads the whole segment
 
 
-class Source(Protocol):
+class MappedFile(Protocol):
     """The file that planes are mapped from."""
 
     def fetch(self, array: np.ndarray, rows: np.ndarray | None = None) -> None:
@@ -83,7 +83,7 @@ class Segment:
     planes: np.ndarray  # uint64, (bits, ceil(rows / 64))
     order: np.ndarray  # uint32: the segment's row at each position
     runs: np.ndarray  # (runs, 2): a number of set bits, ascending, and how many positions in a row have it
-    source: Source
+    source: MappedFile
 
     def __len__(self) -> int:
         return len(self.order)

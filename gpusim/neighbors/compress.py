@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -20,13 +19,13 @@ Compressed = tuple[Array, Array, Array | MaybeNone]
 
 
 @jit.Kernel
-def _tally(rows: Any, sizes: Any) -> None:
+def _tally(rows: Array, sizes: Array) -> None:
     for row in rows:
         sizes[row] += 1
 
 
 @jit.Kernel
-def _scatter(rows: Any, columns: Any, values: Any, ends: Any, indices: Any, scores: Any) -> None:
+def _scatter(rows: Array, columns: Array, values: Array, ends: Array, indices: Array, scores: Array | None) -> None:
     for hit in range(len(rows)):
         at = ends[rows[hit]]
         ends[rows[hit]] = at + 1

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from .. import backend, engines
 from ..backend import Array, Namespace
 from ..engines import Hits, Job
+from ..fingerprints import CountFingerprints
 from ..metrics import MetricOption
-from ..rows import Operands, storage, to_card
+from ..rows import Operands
 from ..runtime.progress import Advance, ProgressOption, part, reporting, silent
 from .arguments import checked_k, checked_threshold, least_score, symmetric_operands
 from .collect import collect
@@ -23,10 +24,10 @@ MIN_ROUND, MAX_LEADER_ROUND, MAX_MAXMIN_ROUND = 256, 4096, 750
 
 def _whole_set(operands: Operands, xp: Namespace, advance: Advance) -> Job:
     """The set against itself, checked, and copied to the GPU once if there is room for every round's subsets."""
-    x, data = operands.x, storage(operands.x)
-    is_dense = isinstance(data, np.ndarray) and data.dtype.isnative and len(x.arrays) == 1
-    if xp is not np and is_dense and backend.fits(xp, 4 * data.nbytes):
-        x = to_card(x)
+    x = operands.x
+    is_dense = not (x.is_sparse or isinstance(x, CountFingerprints)) and x.anchor.dtype.isnative
+    if xp is not np and is_dense and not backend.on_device(x.anchor) and backend.fits(xp, 4 * x.nbytes):
+        x = x.to("cuda")
     job = Job(x, x, True, operands.metric, xp, advance)
     engines.check_values(job)
     return job

@@ -1,9 +1,10 @@
 """Sphere exclusion on a neighbour graph: the greedy pass that Butina and Leader share."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ..backend import Array
 from ..engines import Job
 from ..runtime.heaps import sift_down
 from ..runtime.jit import Kernel
@@ -28,7 +29,7 @@ def graph_of(job: Job, threshold: float) -> Graph:
 
 
 @Kernel
-def _weigh_neighbors(graph: Graph, weights: Any, rows: Any, sizes: Any) -> None:
+def _weigh_neighbors(graph: Graph, weights: Array, rows: Array, sizes: Array) -> None:
     for row in rows:
         sizes[row] += weights[row] - 1
         for other in graph.indices[graph.indptr[row] : graph.indptr[row + 1]]:
@@ -36,7 +37,16 @@ def _weigh_neighbors(graph: Graph, weights: Any, rows: Any, sizes: Any) -> None:
 
 
 @Kernel
-def _grow(graph: Graph, weights: Any, heap: Any, size: int, free: Any, centres: Any, order: Any, n_centres: int) -> Any:
+def _grow(
+    graph: Graph,
+    weights: Array,
+    heap: tuple[Array, Array],
+    size: int,
+    free: Array | None,
+    centres: Array,
+    order: Array,
+    n_centres: int,
+) -> tuple[int, int]:
     """Take rows from the heap, lowest key first; `free` counts unassigned neighbours, if they matter."""
     (queue, keys), budget = heap, STEP_EDGES
     while size and budget > 0:

@@ -45,13 +45,13 @@ def _count(scores: Array, grid: Grid, cuts: Array | None, slots: Array, fours: A
                     counts[slot * np.uint64(COPIES) + np.uint64(copy)] += 1
 
 
-class Cells(NamedTuple):
+class Bins(NamedTuple):
     grid: Grid
     cuts: Array | None  # each cell's edge, or infinity; a cell then has two slots
     starts: Array  # each edge's slot
 
     @classmethod
-    def between(cls, edges: Array) -> "Cells | None":
+    def between(cls, edges: Array) -> "Bins | None":
         """None if the edges are too many, or too uneven."""
         with np.errstate(over="ignore"):
             scale = 1.25 / np.diff(edges).min()
@@ -64,7 +64,7 @@ class Cells(NamedTuple):
         return cls(grid, cuts, 2 * cells + 1) if np.diff(cells).all() else None
 
     @classmethod
-    def of_equal(cls, edges: Array) -> "Cells | None":
+    def of_equal(cls, edges: Array) -> "Bins | None":
         """For equal bins, and float32 scores that keep clear of every edge. The last bin takes all above it."""
         n_bins = len(edges) - 1
         grid = np.array([edges[0], 1 / (edges[1] - edges[0]), 1, 0, n_bins], np.float32)

@@ -15,7 +15,7 @@ from ..metrics import MetricOption, resolve
 from ..rows import Rows, Vectors, as_operands
 from ..runtime import pricing
 from ..runtime.progress import ProgressOption, reporting
-from .binning import Cells
+from .binning import Bins
 
 MAX_BINS = 1 << 20
 NUMPY_SECONDS_PER_SCORE = 6e-9
@@ -91,11 +91,11 @@ def _is_signed(rows: Rows) -> bool:
     return bool(values.size and values.min() < 0)
 
 
-def _both_signs(bins: int) -> np.ndarray:
+def _both_signs(bins: Integral) -> np.ndarray:
     """The edges for [0, 1] and for [−1, 1] together, so that one pass serves either. Each is rounded once."""
-    if isinstance(bins, bool) or not 1 <= bins <= MAX_BINS:
+    if isinstance(bins, bool) or not 1 <= int(bins) <= MAX_BINS:
         raise ValueError(f"bins must be from 1 to {MAX_BINS:,}, or the edges, but is {bins}")
-    return np.arange(-int(bins), int(bins) + 1) / bins
+    return np.arange(-int(bins), int(bins) + 1) / int(bins)
 
 
 def _given_edges(bins: Any) -> np.ndarray:
@@ -133,7 +133,7 @@ def _histogram(edges: np.ndarray, is_spaced: bool, tiles: Tiles) -> Array:
         return total
 
     by_array_code = partial(counted, partial(_binned, backend.move(edges, xp)))
-    if xp is not np or not (cells := (Cells.of_equal if is_spaced else Cells.between)(edges)):
+    if xp is not np or not (cells := (Bins.of_equal if is_spaced else Bins.between)(edges)):
         return by_array_code()
     seconds = len(job.x) * len(job.y) / (1 + job.is_self) * NUMPY_SECONDS_PER_SCORE
     return pricing.fastest("histogram", seconds, partial(counted, cells.counts), by_array_code)

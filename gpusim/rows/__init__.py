@@ -1,17 +1,6 @@
 """Turns whatever users pass into the containers that engines take."""
 
-from .coerce import (
-    Operands,
-    Rows,
-    are_bits,
-    as_numbers,
-    as_operands,
-    awaits_packing,
-    coerced,
-    score_dtype,
-    storage,
-    to_card,
-)
+from .coerce import Operands, Rows, are_bits, as_numbers, as_operands, awaits_packing, coerced, score_dtype
 from .vectors import Vectors
 
 __all__ = [
@@ -24,6 +13,4 @@ __all__ = [
     "awaits_packing",
     "coerced",
     "score_dtype",
-    "storage",
-    "to_card",
 ]

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import backend
 from ..arrays import real_array, unwrapped
-from ..backend import Array, Matrix
+from ..backend import Array
 from ..container import Container
 from ..fingerprints import CountFingerprints, Fingerprints, bits
 from ..fingerprints.molecules import fingerprinted
@@ -30,16 +30,6 @@ class Operands(NamedTuple):
     is_self: bool
     metric: Metric
     dtype: np.dtype  # of the scores, unless the user asks for another
-
-
-def storage(rows: Rows) -> Matrix:
-    """The array that holds the rows. For a saved library of bits, that reads them all."""
-    return rows.arrays[0]
-
-
-def to_card(rows: Rows) -> Rows:
-    """Dense rows, copied to the current GPU."""
-    return rows.to("cuda")
 
 
 def coerced(value: Any, name: str) -> Any:

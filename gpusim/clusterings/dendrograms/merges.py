@@ -19,7 +19,7 @@ PYTHON_SECONDS_PER_LEAF = 6e-6
 ROW_MULTIPLIER, COLUMN_MULTIPLIER = 0x9E3779B1, 0x85EBCA6B
 
 
-class Side(NamedTuple):
+class Tree(NamedTuple):
     """One dendrogram. A cluster is known by one of its leaves."""
 
     smaller: np.ndarray  # by merge: the two nodes that it joins
@@ -42,7 +42,7 @@ def _bucket(row: int, column: int, n_buckets: int) -> int:
 
 
 @jit.helper
-def _merge(side: Side, rows: np.ndarray, columns: np.ndarray, cells: Cells, step: int) -> int:
+def _merge(side: Tree, rows: np.ndarray, columns: np.ndarray, cells: Cells, step: int) -> int:
     """Make one side's merge. Returns the pairs of items that it brings together in both."""
     count, bucket_first, bucket_following = cells
     source, target = side.name[side.smaller[step]], side.name[side.larger[step]]
@@ -76,7 +76,7 @@ def _merge(side: Side, rows: np.ndarray, columns: np.ndarray, cells: Cells, step
 
 
 @jit.Kernel
-def _merge_both(a: Side, b: Side, cells: Cells, gains: np.ndarray, start: int, stop: int) -> None:
+def _merge_both(a: Tree, b: Tree, cells: Cells, gains: np.ndarray, start: int, stop: int) -> None:
     if start == 0:
         for leaf in range(len(cells.size)):
             bucket = _bucket(leaf, leaf, len(cells.bucket_first))
@@ -93,7 +93,7 @@ def pairs_in_both(a_merges: np.ndarray, b_merges: np.ndarray) -> np.ndarray:
     """
     n = a_merges.shape[1] + 1
     a, b = (
-        Side(merges[0], merges[1], np.arange(2 * n - 1), np.arange(n), np.full(n, END), np.arange(n))
+        Tree(merges[0], merges[1], np.arange(2 * n - 1), np.arange(n), np.full(n, END), np.arange(n))
         for merges in (a_merges, b_merges)
     )
     cells = Cells(np.ones(n, np.int64), np.full(2 << n.bit_length(), END), np.empty(n, np.int64))

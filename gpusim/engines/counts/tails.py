@@ -45,7 +45,8 @@ class Index:
     ) -> None:
         """Put host rows at the positions that `order` gives them. Their head is handed over a piece at a time."""
         self.vocabulary = vocabulary_of(library)
-        self.long_keys, self.token = None, object()  # a token keeps no memory alive
+        self.long_keys: np.ndarray | None = None
+        self.token = object()  # a token keeps no memory alive
         # The pages that the tail does not reach are never touched.
         tail, size = Tail(*(np.empty(len(library.keys), kind) for kind in (np.uint32, np.uint64, np.uint32))), 0
         for span in spans(len(library), PIECE_ROWS):

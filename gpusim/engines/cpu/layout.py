@@ -5,10 +5,11 @@ A query is the list of planes to add up: those of its set bits or, if they are t
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ...backend import Array
 from ...fingerprints import CountFingerprints, Fingerprints
 from ...fingerprints.bits import WORD_BITS
 from ...runtime.jit import Constant, Kernel, constant, helper
@@ -33,6 +34,8 @@ LISTED_AT_ONCE = 4
 NOT_IN_LIBRARY = -(1 << 62)
 ENDLESS = 1 << 32
 NO_ROW = -1  # at the spare positions of a saved library's last block
+
+PlaneLists = tuple[Array, int, Array, Array]
 
 
 class Planes(NamedTuple):
@@ -61,7 +64,7 @@ class Queries(NamedTuple):
 
 
 @helper
-def lists_clear_bits(count: Any, n_words: int) -> Any:
+def lists_clear_bits(count: int, n_words: int) -> bool:
     return 2 * count > WORD_BITS * n_words
 
 
@@ -71,7 +74,7 @@ def list_length(count: int, n_words: int) -> int:
 
 
 @Kernel
-def _count_bits(words: Any, counts: Any) -> None:
+def _count_bits(words: Array, counts: Array) -> None:
     for row in range(len(counts)):
         total = 0
         for word in range(words.shape[1]):
@@ -91,7 +94,7 @@ def counts_of(fingerprints: Fingerprints) -> np.ndarray:
 
 
 @Kernel
-def _transpose(words: Any, rows: Any, planes: Any, sources: Any) -> None:
+def _transpose(words: Array, rows: Array, planes: Array, sources: Array) -> None:
     n_words, block_words = words.shape[1], planes.shape[1]
     for block in range(len(planes)):
         target = planes[block]
@@ -173,7 +176,9 @@ def bit_order(frequency: np.ndarray) -> BitOrder:
 
 
 @Kernel
-def list_planes(words: Any, rows: Any, lists: Any, order: Any, group: int, ranked: Any) -> None:
+def list_planes(
+    words: Array, rows: Array, lists: PlaneLists, order: BitOrder | None, group: int, ranked: Array
+) -> None:
     (counts, listed_words, starts, offsets), n_words, end = lists, words.shape[1], 0
     for query in range(len(rows)):
         starts[query] = end
@@ -207,7 +212,7 @@ def list_planes(words: Any, rows: Any, lists: Any, order: Any, group: int, ranke
 
 
 @Kernel
-def _list_lengths(counts: Any, n_words: int) -> tuple[int, float]:
+def _list_lengths(counts: Array, n_words: int) -> tuple[int, float]:
     longest = total = 0
     for count in counts:
         length = list_length(count, n_words)
@@ -236,7 +241,7 @@ def empty_queries(
     return Queries(counts, counts, starts, offsets, position, triangle, n_words, constant(depth), NoMatches())
 
 
-def lists_in(queries: Queries) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:
+def lists_in(queries: Queries) -> PlaneLists:
     """What `list_planes` takes, so that one variant of it serves every depth."""
     return queries.n_set, queries.n_words, queries.starts, queries.offsets
 

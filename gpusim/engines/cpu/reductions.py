@@ -3,10 +3,11 @@
 Each reduction is a tuple of arrays. Numba picks its steps by the tuple's type, at compile time.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ...backend import Array
 from ...runtime.heaps import is_worse, rank, sift_down
 from ...runtime.jit import Kernel, helper
 from .formula import KernelFormula, ceiling, score
@@ -47,7 +48,10 @@ class Nearest(NamedTuple):
     scores: np.ndarray  # each position's best score with any query so far
 
 
-Sink = Matrix | OverThreshold | Heaps | Nearest
+Search = OverThreshold | Heaps
+Sink = Matrix | Nearest | Search
+# A query, a block's first position, the span of it that counts, the least count of a hit, and each lane's count.
+Counted = tuple[int, int, int, int, int, Array]
 
 
 @helper
@@ -56,7 +60,9 @@ def _may_reach(formula: KernelFormula, count: int, xx: int, yy: tuple[int, int],
 
 
 @helper
-def _least_count(sink: Any, formula: KernelFormula, library: Planes, start: int, queries: Queries, query: int) -> int:
+def _least_count(
+    sink: Search, formula: KernelFormula, library: Planes, start: int, queries: Queries, query: int
+) -> int:
     """The fewest common bits with which a row of the block could reach the query's floor."""
     xx, floor = queries.counts[query], sink.floors[query]
     yy = library.counts[start], library.counts[start + LANES - 1]
@@ -80,18 +86,8 @@ def _least_count(sink: Any, formula: KernelFormula, library: Planes, start: int,
     return low if low <= most else UNREACHABLE
 
 
-def _write_scores(
-    sink: Any,
-    formula: KernelFormula,
-    library: Planes,
-    start: int,
-    first: int,
-    stop: int,
-    queries: Queries,
-    query: int,
-    need: int,
-    common: Any,
-) -> None:
+def _write_scores(sink: Matrix, formula: KernelFormula, library: Planes, queries: Queries, counted: Counted) -> None:
+    query, start, first, stop, _, common = counted
     offset, xx = sink.offsets[query], queries.counts[query]
     first, stop = max(first, sink.left), min(stop, sink.right)
     out, xy, yy = sink.out[offset + first : offset + stop], common[first - start :], library.counts[first:]
@@ -102,35 +98,15 @@ def _write_scores(
         out[lane] = score(formula, xy[lane], xx, yy[lane])
 
 
-def _raise_nearest(
-    sink: Any,
-    formula: KernelFormula,
-    library: Planes,
-    start: int,
-    first: int,
-    stop: int,
-    queries: Queries,
-    query: int,
-    need: int,
-    common: Any,
-) -> None:
+def _raise_nearest(sink: Nearest, formula: KernelFormula, library: Planes, queries: Queries, counted: Counted) -> None:
+    query, start, _, stop, _, common = counted
     xx, yy, nearest = queries.counts[query], library.counts[start:], sink.scores[start:]
     for lane in range(stop - start):
         nearest[lane] = max(nearest[lane], score(formula, common[lane], xx, yy[lane]))
 
 
-def _offer_hits(
-    sink: Any,
-    formula: KernelFormula,
-    library: Planes,
-    start: int,
-    first: int,
-    stop: int,
-    queries: Queries,
-    query: int,
-    need: int,
-    common: Any,
-) -> None:
+def _offer_hits(sink: Search, formula: KernelFormula, library: Planes, queries: Queries, counted: Counted) -> None:
+    query, start, first, stop, need, common = counted
     xx = queries.counts[query]
     for base in range(0, stop - start, 64):
         lanes, floor = reaching(common, base, need), sink.floors[query]
@@ -160,7 +136,9 @@ def _keep_if_better(sink: Heaps, query: int, row: int, value: float) -> None:
 
 
 @Kernel
-def begin_top_k(best: Heaps, floors: Any, rows: Any, counts: Any, typical_count: int, blocks: Any) -> None:
+def begin_top_k(
+    best: Heaps, floors: Array | None, rows: Array, counts: Array, typical_count: int, blocks: Array
+) -> None:
     """Empty the heaps, and order the blocks outwards from the rows with as many bits as the queries.
 
     Those tend to score best, and an early high floor prunes most.
@@ -182,14 +160,14 @@ def begin_top_k(best: Heaps, floors: Any, rows: Any, counts: Any, typical_count:
 
 
 @Kernel
-def finish_top_k(best: Heaps, rows: Any, indices: Any, scores: Any) -> None:
+def finish_top_k(best: Heaps, rows: Array, indices: Array, scores: Array) -> None:
     for query in range(len(rows)):
         rank(best.rows[query], best.scores[query])
         for at in range(indices.shape[1]):
             indices[rows[query], at], scores[rows[query], at] = best.rows[query, at], best.scores[query, at]
 
 
-def _any_count(sink: Any, formula: KernelFormula, library: Planes, start: int, queries: Queries, query: int) -> int:
+def _any_count(sink: Sink, formula: KernelFormula, library: Planes, start: int, queries: Queries, query: int) -> int:
     return 0
 
 

@@ -102,7 +102,7 @@ def scan(
                 from_head = need and need - most_shared(queries.matches, query, block)
                 if _count_common(library, block, queries, query, from_head, common):
                     add_tail(queries.matches, query, block, common)
-                    reduce(sink, formula, library, start, first, stop, queries, query, need, common)
+                    reduce(sink, formula, library, queries, (query, start, first, stop, need, common))
     return len(blocks)
 
 

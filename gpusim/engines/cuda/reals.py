@@ -6,7 +6,7 @@ import numpy as np
 
 from ... import backend
 from ...backend import Namespace
-from ...rows import Rows, to_card
+from ...rows import Rows
 from ..base import Job
 from ..engine import Cut
 from ..gemm import Gemm, Product
@@ -15,7 +15,7 @@ from .formula import KernelSteps
 
 def _on_card(rows: Rows, xp: Namespace) -> Rows:
     """The rows copied once if they fit, with their scaled copy. Otherwise each tile copies its own."""
-    return to_card(rows) if not backend.on_device(rows.anchor) and backend.fits(xp, 2 * rows.nbytes) else rows
+    return rows.to("cuda") if not backend.on_device(rows.anchor) and backend.fits(xp, 2 * rows.nbytes) else rows
 
 
 def _settled(job: Job) -> Job:

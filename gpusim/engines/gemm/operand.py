@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ... import backend
-from ...backend import Array, Namespace
+from ...backend import Array, Matrix, Namespace
 from ...fingerprints import Fingerprints, bits
-from ...rows import Rows, storage
+from ...rows import Rows
 from ...runtime.threads import run_tasks, spans
 from ..base import wait
 from .steps import row_sums
@@ -38,7 +38,8 @@ class Operand:
     norms: Array
 
     def __init__(self, rows: Rows, xp: Namespace, norms_of: NormsOf) -> None:
-        self.rows, self.data, self.xp, self.norms_of = rows, storage(rows), xp, norms_of
+        self.rows, self.xp, self.norms_of = rows, xp, norms_of
+        self.data: Matrix = rows.arrays[0]
         self.packed = rows if isinstance(rows, Fingerprints) else None
         self.name = getattr(rows, "name", "")
         self.n_rows, self.width = rows.shape

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import backend
-from ...rows import Rows, Vectors, storage
+from ...rows import Rows, Vectors
 from ...runtime.threads import spans
 from .operand import FEATURE_CHUNK, NormsOf, Operand
 
@@ -58,7 +57,7 @@ class SparseOperand(Operand):
 def _as_operand(rows: Rows, norms_of: NormsOf) -> Operand:
     from scipy.sparse import csr_array
 
-    if backend.is_sparse(storage(rows)):
+    if rows.is_sparse:
         return SparseOperand(rows, norms_of)
     dense = Operand(rows, np, norms_of)
     if dense.n_rows * dense.width > MAX_ENTRIES:

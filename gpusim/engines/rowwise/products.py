@@ -74,7 +74,7 @@ class KernelProduct(Product):
         return all(_is_plain(side.rows) and side.exponents is None for side in (self.x, self.y))
 
 
-class Codes(NamedTuple):
+class RoundedRows(NamedTuple):
     """A library rounded to bytes: a filter that takes a quarter of float32's time to read."""
 
     values: Array
@@ -82,7 +82,7 @@ class Codes(NamedTuple):
     error: float  # no row moved by more than this share of its norm
 
 
-def _codes_of(library: Vectors) -> Codes | None:
+def _codes_of(library: Vectors) -> RoundedRows | None:
     data, (n_rows, width) = library.data, library.shape
     if not backend.fits(np, n_rows * (width + 16)):
         return None
@@ -92,15 +92,15 @@ def _codes_of(library: Vectors) -> Codes | None:
         scan_kernels.encode(readable(data[rows]), values[rows], units[rows], errors[rows])
 
     run_tasks(encode, spans(n_rows, MIN_SCAN_VALUES // width))
-    return Codes(values, units, float(errors.max()))
+    return RoundedRows(values, units, float(errors.max()))
 
 
 class Scan(KernelProduct):
     """A few queries against a long library, at the speed of memory."""
 
     rescoring_cost = 30
-    _codes: Codes | None = None
-    _queries: Codes
+    _codes: RoundedRows | None = None
+    _queries: RoundedRows
 
     @staticmethod
     def suits(job: Job) -> bool:
@@ -117,10 +117,10 @@ class Scan(KernelProduct):
         one_each = max(-(-n_values // threads), MIN_SCAN_VALUES)
         return self.x.n_rows, min(-(-min(one_each, MAX_SCAN_VALUES) // self.y.width), MAX_SCAN_PAIRS // self.x.n_rows)
 
-    def _library_codes(self) -> Codes | None:
+    def _library_codes(self) -> RoundedRows | None:
         library = cast(Vectors, self.job.y)
         if self.y.data.itemsize == 1:
-            return Codes(self.y.data, np.broadcast_to(1.0, self.y.n_rows), 0.0)
+            return RoundedRows(self.y.data, np.broadcast_to(1.0, self.y.n_rows), 0.0)
         # Encoding takes as long as many scans, so it waits until a library is seen to be searched again.
         if library.is_borrowed or not next(library.prepared("scans", lambda _: count())):
             return None
@@ -131,7 +131,7 @@ class Scan(KernelProduct):
             return None
         rough, units = copy(self), self._rounding_units(self.norms[0]).astype(FLOAT64)
         queries = self.x.block(slice(None), self.x.features[0], FLOAT64) / units[:, None]
-        rough._codes, rough._queries = codes, Codes(np.rint(queries).astype(np.int16), units, 0.0)
+        rough._codes, rough._queries = codes, RoundedRows(np.rint(queries).astype(np.int16), units, 0.0)
         rough.margin += self._rounding_margin(self._rounding_error(), codes.error)
         return rough
 
