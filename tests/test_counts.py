@@ -19,7 +19,8 @@ from gpusim.backend import to_host
 from gpusim.engines.counts import tails, tiles, vocabulary
 
 from .neighbors.test_pickers import plain_leader, plain_maxmin
-from .neighbors.test_search import check_neighbors, check_top_k
+from .neighbors.test_search import check_neighbors, check_top_kfrom gpusim.runtime.pricing import engine_name
+
 from .oracle import bit_matrix
 
 same, close = np.testing.assert_array_equal, np.testing.assert_allclose
@@ -178,7 +179,7 @@ def test_wide_sparse_bits_take_this_path(engine, monkeypatch):
     monkeypatch.setattr(vocabulary.Vocabulary, "split", lambda *given: splits.append(1) or split(*given))
     X = sparse.csr_array((narrow.data, narrow.indices * 300, narrow.indptr), (90, 45_000))
     same(pairwise_similarity(X), bit_matrix(bits, bits, "tanimoto"))
-    assert splits
+    assert bool(splits) == (engine is not np or engine_name() == "cpu")  # without kernels, SciPy's product is faster
     dense = X[:4].toarray()
     same(pairwise_similarity(dense, X, metric="cosine"), bit_matrix(bits[:4], bits, "cosine"))
     same(pairwise_similarity(X[:4], metric="modified_tanimoto"), bit_matrix(dense, dense, "modified_tanimoto"))

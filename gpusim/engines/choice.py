@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import DeviceOption, Placement
+from ..fingerprints import CountFingerprints
 from ..rows import Operands, Vectors
 from ..runtime import jit, pricing
 from ..runtime.threads import get_num_threads
@@ -78,7 +79,8 @@ def _plain(job: Job, product: str, is_search: bool, n_pairs: float) -> _Plain:
             kernels_read_all = product == "reals" or (not is_search and len(job.x) <= FEW_QUERIES)
             return _Plain(FilePlanes(), on_file, math.inf if kernels_read_all else pricing.LARGE_COMPILE)
         if product != "reals":
-            engine = OnCounts(GEMM, GEMM.steps) if product == "counts" else GEMM
+            # Without kernels, sparse bits are faster in SciPy's product than as counts.
+            engine = OnCounts(GEMM, GEMM.steps) if isinstance(job.x, CountFingerprints) else GEMM
             return _Plain(engine, seconds + on_gemm, pricing.LARGE_COMPILE)
     elif isinstance(job.y, Vectors) and not job.is_sparse:  # kernels read rows as they are, and filter in integers
         per_value = READ_PER_VALUE if job.y.data.dtype.char in "fd" else CONVERT_PER_VALUE

@@ -32,17 +32,16 @@ def as_distances(scores: np.ndarray) -> np.ndarray:
     """1 − score, where a score that is a rounded fraction gives the rounded fraction: 7/10 gives 0.3."""
     distances = 1 - scores
     for span in spans(len(scores), 1 << 14):
-        # Each score's continued fraction, until it matches. Only the denominators need keeping.
-        at = span.start + np.flatnonzero(abs(scores[span]) <= 1)
-        rest, before, below = scores[at] % 1, np.zeros(len(at)), np.ones(len(at))
-        while len(at):
-            above = np.rint(scores[at] * below)
-            matches = above / below == scores[at]
-            distances[at[matches]] = ((below - above) / below)[matches]
-            terms, rest = np.divmod(1 / np.maximum(rest, 1 / MAX_DENOMINATOR**2), 1)
-            before, below = below, terms * below + before
-            going = ~matches & (below <= MAX_DENOMINATOR)
-            at, rest, before, below = at[going], rest[going], before[going], below[going]
+        # The fraction can only be the last convergent of the continued fraction whose denominator is small enough.
+        part = scores[span]
+        rest, before, latest, below = part - np.floor(part), np.zeros(len(part)), np.ones(len(part)), np.ones(len(part))
+        with np.errstate(all="ignore"):  # an exact end gives infinity, and then NaN
+            while (is_small := latest <= MAX_DENOMINATOR).any():
+                np.fmax(below, latest * is_small, out=below)
+                terms = np.floor(rest := 1 / rest)
+                rest, before, latest = rest - terms, latest, terms * latest + before
+            above = np.rint(part * below)
+            np.copyto(distances[span], (below - above) / below, where=(above / below == part) & (abs(part) <= 1))
     return distances
 
 

@@ -37,7 +37,7 @@ class Product(Tiles):
 
     def __init__(self, job: Job, dtype: np.dtype, steps: Steps, for_search: bool = False) -> None:
         given = [job.x] if job.is_self else [job.x, job.y]
-        if job.is_sparse:
+        if job.x.is_sparse or job.y.is_sparse:
             sides = sparse_operands(given, self.norms_of, repeatable=for_search)
         else:
             sides = [self.operand(rows, job.xp, self.norms_of) for rows in given]
