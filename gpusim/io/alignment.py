@@ -21,6 +21,17 @@ def _is_likely_no_item(labels: Labels) -> bool:
     return labels.doubt == Doubt.MUCH or (labels.doubt == Doubt.SOME and 0 in _gaps(labels))
 
 
+def _starts_with_lone_word(values: np.ndarray) -> bool:
+    return isinstance(values[0], str) and values[0] not in values[1:]
+
+
+def _is_clear(a: Labels, b: Labels, are_both_odd: bool) -> bool:
+    """Whether files that pair by row do so for no other reason, such as a title in one and a header in each."""
+    if _is_likely_no_item(a) or _is_likely_no_item(b):
+        return False
+    return not (are_both_odd and all(_starts_with_lone_word(side.values) for side in (a, b)))
+
+
 def settle_headers(a: Labels, b: Labels) -> tuple[Labels, Labels]:
     """The files, with each first row that may be a header read in the one way that pairs their items."""
     if max(a.doubt, b.doubt) < Doubt.SOME:
@@ -29,9 +40,10 @@ def settle_headers(a: Labels, b: Labels) -> tuple[Labels, Labels]:
     fitting = [pair for pair in product(*readings) if _could_pair(*pair)]
     if not fitting:
         return a, b
-    by_row = a.ids is None or b.ids is None
-    if len(fitting) == 1 and not (by_row and any(map(_is_likely_no_item, fitting[0]))):
-        return fitting[0][0], fitting[0][1]
+    first, second = fitting[0]
+    are_both_odd = min(a.doubt, b.doubt) >= Doubt.SOME
+    if len(fitting) == 1 and ((a.ids and b.ids) or _is_clear(first, second, are_both_odd)):
+        return first, second
     side = max(a, b, key=lambda side: side.doubt)
     assert side.lines is not None
     cause = f"{str(side.values[0])[:60]!r} may be a header or a label; pass --header or --no-header"

@@ -190,6 +190,7 @@ def test_tables_are_matched_by_id_and_others_by_row(read):
         ("1 a\n1 b\n2 c\n2 d\n", "1 a\n2 b\n1 c\n2 d\n", "ids repeat.*--id-column and --label-column"),
         ("species\ncat\ncat\ndog\ndog\n", "predicted\ncat\ndog\ncat\ndog\n", "line 1: .*--header"),
         ("Results\n\nx\nx\n", "p\np\nq\n", "line 1: .*--header"),
+        ("Export\nkind\nx\nx\n", "guess\np\np\n", "line 1: .*--header"),
         ("kmeans\n1\n1\n2\n", "ward\n1\n2\n2\n", "line 1: .*--header"),
         ("kmeans\n1\n1\n2\n", "1\n1\n2\n2\n", "line 1: .*--header"),
         ("species\ncat\ncat\ndog\n", "0\n0\n1\n1\n", "line 1: .*--header"),
