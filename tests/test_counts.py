@@ -17,10 +17,10 @@ import gpusim
 from gpusim import CountFingerprints, Metric, Tversky, pairwise_similarity, threshold_search, top_k
 from gpusim.backend import to_host
 from gpusim.engines.counts import tails, tiles, vocabulary
+from gpusim.runtime.pricing import engine_name
 
 from .neighbors.test_pickers import plain_leader, plain_maxmin
-from .neighbors.test_search import check_neighbors, check_top_kfrom gpusim.runtime.pricing import engine_name
-
+from .neighbors.test_search import check_neighbors, check_top_k
 from .oracle import bit_matrix
 
 same, close = np.testing.assert_array_equal, np.testing.assert_allclose
