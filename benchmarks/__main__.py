@@ -1,6 +1,7 @@
 """Run the CPU benchmark suites, each job beside its peer, and print the table."""
 
 import argparse
+import compileall
 import importlib
 import sys
 import time
@@ -55,6 +56,7 @@ def main() -> int:
     rows, failed = [], []
     if arguments.smiles:
         smiles, *unseen = (path.resolve() for path in (arguments.smiles, *arguments.unseen))
+        compileall.compile_dir(report.ROOT / "gpusim", quiet=1)  # as pip does, and has done for the peers
         # As in a process that has loaded its kernels. New processes have rows of their own.
         pricing.STARTUP_SECONDS = 0
         for suite, group in chosen_groups(arguments):

@@ -3,7 +3,6 @@
 The two files of 5M rows stay in the cache folder, in 2 GB. The 50M rows take 14 GB while their group runs.
 """
 
-import compileall
 import os
 import subprocess
 import sys
@@ -124,7 +123,6 @@ def _evict(path: Path) -> None:
 
 
 def first_answer(options: Options) -> Iterator[Row]:
-    compileall.compile_dir(Path(gpusim.__file__).parent, quiet=1)  # as pip does, and has done for NumPy
     path, peers = _our_file(options), _fpsim2_file(options)
     code, job = _query_code(options, path), "a new process, empty kernel cache: open 5M Morgan, top 10 of one query"
 
