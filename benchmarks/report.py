@@ -84,8 +84,8 @@ def _saved(suite: str) -> list[Row]:
 def _select(rows: list[Row], wanted: list[tuple[str, str]]) -> list[Row]:
     found = []
     for job, peer in wanted:
-        if row := next((row for row in rows if row.job.startswith(job) and row.peer.startswith(peer)), None):
-            found.append(row)
+        if matches := [row for row in rows if row.job.startswith(job) and row.peer.startswith(peer)]:
+            found.append(min(matches, key=lambda row: len(row.job)))  # not a variant of the job
         else:
             print(f"No saved row: {job}, against {peer}", file=sys.stderr)
     return found
