@@ -14,7 +14,6 @@ from typing import Any
 BUDGET = 0.3  # seconds of repeats for each side of a row
 ONCE, PEER_ONCE = 3.0, 1.5  # a run longer than this is not repeated
 OURSELVES = ("our ", "local", "the library in memory")  # how the name of a peer that is gpusim starts
-ONE_CORE = 1.25  # a peer that keeps fewer cores busy, on average, uses one
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,22 @@ def _warm_up(job: Callable[[], Any]) -> float:
     return ONCE if median_time(job, once=0)[0] > ONCE else math.inf  # a later process may stop to compile
 
 
-def _processor_seconds() -> float:
-    return time.process_time() + os.times().children_user + os.times().children_system
+def _helpers_seconds() -> float:
+    """The processor time of this process's other threads."""
+    return time.process_time() - time.thread_time()
+
+
+def _turn(job: Callable[[], Any], budget: float, once: float) -> tuple[list[float], Any, bool]:
+    """`_times` once the other side's BLAS or OpenMP threads have stopped spinning, and whether it used one core."""
+    for _ in range(30):
+        helpers = _helpers_seconds()
+        time.sleep(0.015)
+        if _helpers_seconds() - helpers < 0.002:
+            break
+    helpers, children = _helpers_seconds(), sum(os.times()[2:4])
+    times, result = _times(job, budget, once)
+    helpers, children = _helpers_seconds() - helpers, sum(os.times()[2:4]) - children
+    return times, result, helpers < 0.1 * sum(times) and children < 1.25 * sum(times)
 
 
 def race(
@@ -84,23 +97,21 @@ def race(
 
     If `ours` is given something prepared, `unprepared` is the same job from the raw array.
     """
-    our_times, our_result = _times(ours, budget / 2, _warm_up(ours))
+    our_times, our_result, _ = _turn(ours, budget / 2, _warm_up(ours))
     once = _warm_up(theirs) if peer.startswith(OURSELVES) else PEER_ONCE
-    start, busy = time.perf_counter(), _processor_seconds()
-    their_times, their_result = _times(theirs, budget / 2, once)
-    cores = (_processor_seconds() - busy) / (time.perf_counter() - start)
+    their_times, their_result, one_core = _turn(theirs, budget / 2, once)
     if max(median(our_times), median(their_times)) < budget / 2:  # a second turn, in case the machine was busy
-        our_times += _times(ours, budget / 2, ONCE)[0]
-        their_times += _times(theirs, budget / 2, PEER_ONCE)[0]
+        our_times += _turn(ours, budget / 2, ONCE)[0]
+        their_times += _turn(theirs, budget / 2, PEER_ONCE)[0]
     verdict = check(our_result, their_result)
     if verdict is not None and not verdict:
         raise AssertionError(f"{job}: the result differs from {peer}'s")
-    row = Row(job, median(our_times), peer, median(their_times), target, one_core=cores < ONE_CORE)
+    row = Row(job, median(our_times), peer, median(their_times), target, one_core=one_core)
     return replace(row, unprepared=warm_time(unprepared, budget / 2)) if unprepared else row
 
 
 def warm_time(job: Callable[[], Any], budget: float = BUDGET) -> float:
-    return median_time(job, budget, _warm_up(job))[0]
+    return median(_turn(job, budget, _warm_up(job))[0])
 
 
 def scaled_by_pairs(sample: Row, ours: Callable[[], Any], share: int) -> Row:

@@ -48,7 +48,8 @@ def against_faiss(
         target,
         unprepared=from_bytes(gpusim.top_k, batches[0], library, k=k),
     )
-    return replace(row, ours=row.ours / len(batches), theirs=row.theirs / len(batches))
+    # FAISS shares out queries, so for a single one its other threads only wait.
+    return replace(row, ours=row.ours / len(batches), theirs=row.theirs / len(batches), one_core=one_by_one)
 
 
 def top_k(options: Options) -> Iterator[Row]:
