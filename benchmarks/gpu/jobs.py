@@ -4,7 +4,7 @@ import json
 import pickle
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -63,7 +63,8 @@ def _time(job: Callable[[], Any]) -> float:
 
 def _race(job: str, ours: Any, peer: str, theirs: Any, check: Any, target: float | None) -> Row:
     theirs()  # a peer starts its libraries on its first call, as we do
-    return harness.race(job, _finished(ours), peer, _finished(theirs), check, target, SECONDS)
+    row = harness.race(job, _finished(ours), peer, _finished(theirs), check, target, SECONDS)
+    return replace(row, one_core=False)  # the host's thread says nothing of a peer on the card
 
 
 def _tensor(array: Any) -> Any:
