@@ -127,8 +127,8 @@ def similarity_heatmap(
         columns = rows if Y is None else columns[_tree_order(scores.between(columns, columns, (1, 1)))]
     matrix = scores.between(rows, columns)
     if Y is None and n_rows > len(rows):  # a sampled row stands for many, whose pairs are seldom a row with itself
-        own = np.arange(len(rows))
-        matrix[own, own] += (matrix[own, abs(own - 1)] - matrix[own, own]) * (1 - len(rows) / n_rows)
+        own = np.arange(len(rows))  # own ^ 1 is a neighbour in the same pixel
+        matrix[own, own] += (matrix[own, own ^ 1] - matrix[own, own]) * (1 - len(rows) / n_rows)
     pixels = _block_means(matrix)
 
     ax = axes_or_new(ax)
