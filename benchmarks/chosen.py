@@ -45,7 +45,7 @@ PAGE = {
     "Files, commands and Dask": [
         ("a new process, empty kernel cache: open 5M", "FPSim2"),
         ("fingerprint_molecules, 5k SMILES, Morgan", "an RDKit"),
-        ("gpusim cluster, 5k", "an RDKit"),
+        ("gpusim cluster, 10k", "an RDKit"),
         ("gpusim search, 100 × 100k", "an RDKit"),
         ("Dask: top 10, 2,000 × 5M Morgan, persisted", "local"),
         ("Dask: top 10, 2,000 × 5M Morgan, from", "local"),

@@ -161,12 +161,12 @@ def fps_files(options: Options) -> Iterator[Row]:
 
 
 def smiles_commands(options: Options) -> Iterator[Row]:
-    smiles = datasets.shuffled_smiles(options.smiles)[:5000]
+    smiles = datasets.shuffled_smiles(options.smiles)[:10_000]
     with scratch_folder():
         Path("molecules.smi").write_text("".join(map("{}\t{}\n".format, smiles, _ids(len(smiles)))))
         for job, arguments, script, target in (
-            ("gpusim fingerprint, 5k SMILES", "fingerprint", FINGERPRINT, 1),
-            ("gpusim cluster, 5k SMILES", "cluster --threshold 0.6", BUTINA, 2),
+            ("gpusim fingerprint, 10k SMILES", "fingerprint", FINGERPRINT, 1),
+            ("gpusim cluster, 10k SMILES", "cluster --threshold 0.6", BUTINA, 5),
         ):
             arguments += " molecules.smi --skip-invalid"
             yield race_script(job, arguments, "an RDKit script", RDKIT_SMILES + script, target)

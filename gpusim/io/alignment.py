@@ -25,6 +25,14 @@ def _starts_with_lone_word(values: np.ndarray) -> bool:
     return isinstance(values[0], str) and values[0] not in values[1:]
 
 
+def _zeros_stand_out(a: Labels, b: Labels) -> bool:
+    """Whether both files open with a 0, as pandas' would, that neither has again, or that one has above words."""
+    if a.doubt == b.doubt == Doubt.ZERO:
+        lone = [side.values[1:] for side in (a, b) if 0 not in side.values[1:]]
+        return len(lone) == 2 or any(all(isinstance(label, str) for label in rest) for rest in lone)
+    return False
+
+
 def _is_clear(a: Labels, b: Labels, are_both_odd: bool) -> bool:
     """Whether files that pair by row do so for no other reason, such as a title in one and a header in each."""
     if _is_likely_no_item(a) or _is_likely_no_item(b):
@@ -34,7 +42,7 @@ def _is_clear(a: Labels, b: Labels, are_both_odd: bool) -> bool:
 
 def settle_headers(a: Labels, b: Labels) -> tuple[Labels, Labels]:
     """The files, with each first row that may be a header read in the one way that pairs their items."""
-    if max(a.doubt, b.doubt) < Doubt.SOME:
+    if max(a.doubt, b.doubt) < Doubt.SOME and not _zeros_stand_out(a, b):
         return a, b
     readings = [[side, side.without_first()] if side.doubt and 0 not in _gaps(side) else [side] for side in (a, b)]
     fitting = [pair for pair in product(*readings) if _could_pair(*pair)]

@@ -195,6 +195,8 @@ def test_tables_are_matched_by_id_and_others_by_row(read):
         ("kmeans\n1\n1\n2\n", "1\n1\n2\n2\n", "line 1: .*--header"),
         ("species\ncat\ncat\ndog\n", "0\n0\n1\n1\n", "line 1: .*--header"),
         ("0\n0\n1\n1\n", "0\n1\n1\n", "--header and --no-header"),
+        ("0\n1\n1\n2\n2\n", "0\n1\n2\n1\n2\n", "'0' may be a header or a label"),
+        ("0\ncat\ncat\ndog\ndog\n", "0\n0\n1\n0\n1\n", "'0' may be a header or a label"),
         ("key,kind\na,x\nb,x\n", "key,guess\na,x\nb,y\nc,y\n", "same ids"),
         ("key,kind\na,x\nb,x\n", "key,guess\na,x\nb,y\n", "--header"),
         ("x,y,cluster\n.5,1,1\n.6,1,2\n", "x,y,cluster\n.6,1,1\n.5,1,2\n", "another order.*--id-column"),
