@@ -124,6 +124,12 @@ def test_only_zero_over_zero_is_forgiven(engine):
             call()
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_scores_past_float32_are_refused(sign):
+    with pytest.raises(ValueError, match="infinite or NaN score"):
+        pairwise_similarity(np.tri(3), metric=Metric(lambda xy, xx, yy, n: sign * 1e39 * xy), dtype="f4")
+
+
 def test_logarithms_run_on_every_engine(engine):
     def formula(xy, xx, yy, n):
         return np.log(1 + xy) - np.arcsin(yy / n)

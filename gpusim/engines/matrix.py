@@ -32,6 +32,8 @@ def _finish(tiles: Tiles, rows: slice, columns: slice, scores: Array) -> None:
     if tiles.job.metric.distance:
         tiles.set_own(rows, columns, scores, 0.0)
     tiles.require_finite(scores)
+    if scores.dtype == np.float32 and not tiles.is_finite:  # a finite score may round to -inf
+        tiles.require_finite(-scores.min())
 
 
 def fill_matrix(tiles: Tiles, out: Array, mirror: Mirror = mirror_tile) -> None:

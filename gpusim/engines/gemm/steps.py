@@ -15,6 +15,7 @@ from ...runtime.threads import spans
 # product is taken as if every step were that.
 IntegerDots = Callable[[Array, Array, Array, Array, Array, float | None], None]
 INTEGER_NORM = 32_000
+NARROW_ROWS = 512
 
 
 def clipped(metric: Metric, xy: Array, xx: Array, yy: Array, n: Array | int) -> Array:
@@ -32,7 +33,10 @@ def row_sums(block: Any) -> Array:
         block = block.tocsr()
         return np.bincount(np.repeat(np.arange(block.shape[0]), np.diff(block.indptr)), block.data, block.shape[0])
     width = block.shape[1]
+    is_narrow = isinstance(block, np.ndarray) and width <= NARROW_ROWS
     while half := width // 2:
+        if is_narrow and width <= NARROW_ROWS // 8:  # NumPy's loops over short rows are slow, so it runs down columns
+            block, is_narrow = np.asfortranarray(block[:, :width]), False
         block[:, :half] += block[:, width - half : width]
         width -= half
     return block[:, 0].copy() if width else block.sum(axis=1)
