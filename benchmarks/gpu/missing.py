@@ -3,17 +3,19 @@
 While tests are collected, an absent peer imports as a placeholder, so that the other tests of its module still run.
 """
 
-import sys
+import builtins
 from collections.abc import Generator
-from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import pytest
 
 PEERS = ("ase", "pandas", "polars", "pyarrow", "rdkit", "sklearn", "soprano")
 ABSENT = {name for name in PEERS if not find_spec(name)}
+
+_real_import = builtins.__import__
 
 
 class _Placeholder(ModuleType):
@@ -23,10 +25,18 @@ class _Placeholder(ModuleType):
         return _Placeholder(f"{self.__name__}.{name}")
 
     def __call__(self, *arguments: Any, **options: Any) -> "_Placeholder":
-        return self if _IMPORTER in sys.meta_path else self._skip()
+        return self if builtins.__import__ is _import else self._skip()
 
     def _skip(self, *arguments: Any, **options: Any) -> NoReturn:
         pytest.skip(f"needs {self.__name__.partition('.')[0]}", allow_module_level=True)
+
+    def __or__(self, other: object) -> object:
+        return other
+
+    __ror__ = __or__
+
+    def __instancecheck__(self, value: object) -> bool:
+        return False  # nothing is of a class that is absent
 
     def __bool__(self) -> bool:
         return True
@@ -34,29 +44,17 @@ class _Placeholder(ModuleType):
     __array__ = __fspath__ = __getitem__ = __iter__ = __len__ = _skip
 
 
-class _Importer:
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        return ModuleSpec(name, self, is_package=True) if name.partition(".")[0] in ABSENT else None
-
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _Placeholder(spec.name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        pass
-
-
-_IMPORTER = _Importer()
+def _import(name: str, globals: dict[str, Any] | None = None, *arguments: Any, **options: Any) -> ModuleType:
+    """Only a test's own imports get placeholders, and `sys.modules` never does, so gpusim sees what is really there."""
+    if name.partition(".")[0] in ABSENT and (globals or {}).get("__name__", "").startswith("tests."):
+        return _Placeholder(name)
+    return _real_import(name, globals, *arguments, **options)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection() -> Generator[None, Any, Any]:
-    sys.meta_path.append(_IMPORTER)
-    try:
+    with patch.object(builtins, "__import__", _import):
         return (yield)
-    finally:
-        sys.meta_path.remove(_IMPORTER)
-        for name in [name for name, module in sys.modules.items() if isinstance(module, _Placeholder)]:
-            del sys.modules[name]
 
 
 def _absent_package(error: BaseException | None) -> str | None:
