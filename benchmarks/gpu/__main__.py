@@ -33,7 +33,7 @@ from . import REHEARSAL, SKIPPED, jobs
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = re.compile(r"gpusim|cupy.*|numpy|numba|rdkit|torch|torchmetrics|nvmolkit|nvidia-cuda-nvrtc.*")
-PYTEST = ["-q", "-rfEs", "--tb=short", "--require-gpu", "-k", "cupy", "-p", "no:cacheprovider"]
+PYTEST = ["-q", "-rsfE", "--tb=short", "--require-gpu", "-k", "cupy", "-p", "no:cacheprovider"]
 PYTEST += ["-p", "benchmarks.gpu.missing", "--continue-on-collection-errors"]
 # CuPy's pool would hide an overrun inside its larger blocks.
 WITHOUT_POOL = "import cupy, pytest; cupy.cuda.set_allocator(None); raise SystemExit(pytest.main())"
