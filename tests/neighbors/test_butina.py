@@ -99,7 +99,8 @@ def test_no_rows_and_one_row(engine):
     check(butina(engine.zeros((1, 4)), threshold=0.5), ((0,),))
 
 
-def test_100_000_rows_need_no_matrix():
+def test_100_000_rows_need_no_matrix(monkeypatch):
+    monkeypatch.setenv("GPUSIM_ENGINE", "cpu")
     words = np.random.default_rng(3).integers(2**63, size=(50_000, 2))
     X = Fingerprints.from_packed(np.tile(words, (2, 1)))
     butina(X[:20_000], threshold=0.9, device="cpu")  # loads the kernels
