@@ -57,6 +57,7 @@ def five_million(options: Options) -> Iterator[Row]:
         for index, file in enumerate(files):
             gpusim.write_fps(file, library[index * size : (index + 1) * size])
         kept = distributed.Library(files).persist()
+        distributed.top_k(queries, kept, k=10)  # `persist` returns before the workers are done
         for job, name, arguments in (
             ("top 10", "top_k", {"k": 10}),
             ("threshold 0.7", "threshold_search", {"threshold": 0.7}),
@@ -79,6 +80,8 @@ def five_million(options: Options) -> Iterator[Row]:
         yield Row("the client's peak memory, 5M rows", large, "at 500k rows, plus 5%", 1.05 * small, unit="MB")
 
         labels = [da.random.default_rng(seed).integers(100, size=10**8, chunks=10**7).persist() for seed in (0, 1)]
+        for _ in range(3):  # until the workers have loaded their kernels
+            distributed.compare_clusterings(*labels)
         seconds, ours = median_time(lambda: distributed.compare_clusterings(*labels).fowlkes_mallows, once=math.inf)
         local_seconds, theirs = median_time(partial(gpusim.fowles_mallows_index, *da.compute(*labels)), once=math.inf)
         assert ours == theirs

@@ -38,7 +38,7 @@ def scaled_similarity_matrix(X: Any, *, device: DeviceOption = None) -> Array:
     xp = placement.xp
     with placement.active():
         backend.require_room(placement.home, n * n * dtype.itemsize, "the scaled matrix", "Scale a part of X.")
-        diagonal = backend.move(backend.widened(matrix.diagonal()), xp)
+        diagonal = backend.move(backend.widened(matrix.diagonal().copy()), xp)
         if len(bad := xp.flatnonzero(~(xp.isfinite(diagonal) & (diagonal > 0)))):
             at = int(bad[0])
             raise ValueError(f"X[{at}, {at}] is {float(diagonal[at])}, but the diagonal must be positive and finite")
