@@ -10,10 +10,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ...metrics import Metric
+from ...runtime.intrinsics import Typed
 from ...runtime.jit import Constant, constant, helper
 from ...symbolic.tracing import fold
 from ..base import FLOAT64
-from .simd import Typed, has_feature
+from .simd import has_feature
 
 
 class KernelFormula(NamedTuple):

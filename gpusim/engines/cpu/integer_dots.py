@@ -14,8 +14,9 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from ...runtime.intrinsics import Typed, prefetch_l2
 from ...runtime.jit import Kernel, helper
-from .simd import I16, I32, I64, LINE_BYTES, Emitter, Typed, aligned_empty, has_feature, prefetch
+from .simd import I16, I32, I64, LINE_BYTES, Emitter, aligned_empty, has_feature
 
 _VNNI, _AVX512, _AVX2 = (has_feature(cpu_target.target_context, name) for name in ("avx512vnni", "avx512f", "avx2"))
 AVAILABLE = _VNNI or (_AVX2 and not _AVX512)  # with AVX-512 alone, float32 is as fast
@@ -61,7 +62,7 @@ def _multiply_panel(_: Any, strip: Any, panel: Any, a_steps: Any, b_steps: Any, 
 @helper
 def _round_row(values: Array, scale: float, shorts: Array) -> None:
     for at in range(0, len(values), LINE_BYTES // values.itemsize):
-        prefetch(values, at + AHEAD_BYTES // values.itemsize)
+        prefetch_l2(values, at + AHEAD_BYTES // values.itemsize)
     for at in range(len(values)):
         shorts[at] = np.int32(np.rint(values[at] * scale))
 

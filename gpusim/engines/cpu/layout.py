@@ -12,21 +12,13 @@ import numpy as np
 from ...backend import Array
 from ...fingerprints import CountFingerprints, Fingerprints
 from ...fingerprints.bits import WORD_BITS
+from ...runtime.intrinsics import popcount
 from ...runtime.jit import Constant, Kernel, constant, helper
 from ...runtime.threads import run_tasks, spans
 from ..counts.tails import Index
 from ..counts.vocabulary import vocabulary_of
 from .matches import Matches, NoMatches, matches_of
-from .simd import (
-    LANES,
-    PLANE_WORDS,
-    aligned_empty,
-    group_size,
-    lowest_bit,
-    popcount,
-    transpose_planes,
-    without_lowest_bit,
-)
+from .simd import LANES, PLANE_WORDS, aligned_empty, group_size, lowest_bit, transpose_planes, without_lowest_bit
 
 TASK_WORDS = 1 << 19
 FREQUENCY_SAMPLE_BLOCKS = 8

@@ -10,10 +10,11 @@ import numpy as np
 
 from ...fingerprints.bits import WORD_BITS, n_words
 from ...fingerprints.planes import MappedFingerprints, Segment
+from ...runtime.intrinsics import prefetch_l2
 from ...runtime.jit import Kernel
 from ...runtime.threads import spans
 from .layout import FREQUENCY_SAMPLE_BLOCKS, NO_ROW, BitOrder, Planes, Queries, bit_order
-from .simd import LANES, PLANE_WORDS, aligned_empty, copy_plane, prefetch
+from .simd import LANES, PLANE_WORDS, aligned_empty, copy_plane
 
 WINDOW_PLANES, MOST_WINDOW_BLOCKS = 1 << 15, 256
 PLANES_AHEAD = 4
@@ -48,7 +49,7 @@ def _copy_planes(planes: np.ndarray, used: np.ndarray, first: int, stop: int, wi
     for slot in range(len(used)):
         source, ahead = used[slot] * plane_words, used[min(slot + PLANES_AHEAD, len(used) - 1)] * plane_words
         for block in range(first, whole):
-            prefetch(planes, ahead + block * PLANE_WORDS)
+            prefetch_l2(planes, ahead + block * PLANE_WORDS)
             copy_plane(planes, source + block * PLANE_WORDS, window, (block - first) * block_words + slot * PLANE_WORDS)
         if whole < stop:
             source, target = whole * PLANE_WORDS, window[whole - first, slot * PLANE_WORDS :]

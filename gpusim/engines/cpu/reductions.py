@@ -9,10 +9,11 @@ import numpy as np
 
 from ...backend import Array
 from ...runtime.heaps import is_worse, rank, sift_down
+from ...runtime.intrinsics import prefetch_l2
 from ...runtime.jit import Kernel, helper
 from .formula import KernelFormula, ceiling, score
 from .layout import NO_ROW, Planes, Queries
-from .simd import LANES, LINE_BYTES, by_type, lowest_bit, prefetch, reaching, without_lowest_bit
+from .simd import LANES, LINE_BYTES, by_type, lowest_bit, reaching, without_lowest_bit
 
 UNREACHABLE = -1
 
@@ -93,7 +94,7 @@ def _write_scores(sink: Matrix, formula: KernelFormula, library: Planes, queries
     out, xy, yy = sink.out[offset + first : offset + stop], common[first - start :], library.counts[first:]
     coming = sink.offsets[min(query + 1, len(sink.offsets) - 1)]
     for position in range(first, stop, LINE_BYTES // sink.out.itemsize):
-        prefetch(sink.out, coming + position)
+        prefetch_l2(sink.out, coming + position)
     for lane in range(stop - first):
         out[lane] = score(formula, xy[lane], xx, yy[lane])
 

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from ...runtime.intrinsics import prefetch_l2
 from ...runtime.jit import Kernel, helper
 from ...runtime.threads import get_num_threads
 from .formula import KernelFormula
 from .layout import Planes, Queries, lists_clear_bits
 from .matches import Matches, add_tail, most_shared
 from .reductions import UNREACHABLE, Sink, has_room, least_count, reduce
-from .simd import LANES, PLANE_WORDS, add_planes, any_lane, planes_per_add, prefetch, store_counts, zero_counter
+from .simd import LANES, PLANE_WORDS, add_planes, any_lane, planes_per_add, store_counts, zero_counter
 
 FETCHED_PLANES = 64
 # Work is counted in planes added, about a nanosecond each.
@@ -94,11 +95,11 @@ def scan(
                 if fetch_all:
                     mine = (query - top) * share
                     for word in range(mine, min(mine + share, block_words), PLANE_WORDS):
-                        prefetch(library.planes, ahead + word)
+                        prefetch_l2(library.planes, ahead + word)
                 else:
                     offsets = queries.offsets[queries.starts[query] : queries.starts[query + 1]]
                     for offset in offsets[:FETCHED_PLANES]:
-                        prefetch(library.planes, ahead + offset)
+                        prefetch_l2(library.planes, ahead + offset)
                 from_head = need and need - most_shared(queries.matches, query, block)
                 if _count_common(library, block, queries, query, from_head, common):
                     add_tail(queries.matches, query, block, common)

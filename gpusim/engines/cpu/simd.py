@@ -4,7 +4,6 @@ A *plane* is 512 bits, one for each lane. A *counter* is a stack of planes that 
 lane, least significant plane first. Arrays are addressed by flat element offsets, unchecked.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.lib.stride_tricks import as_strided
 
+from ...runtime.intrinsics import Typed
 from ...runtime.jit import HELPER_OPTIONS
 
 LANES = 512
@@ -25,8 +25,6 @@ _PLANE = ir.VectorType(I64, PLANE_WORDS)
 _BYTES, _SHORTS = ir.VectorType(I8, 64), ir.VectorType(I16, 64)
 # Truth tables for AVX-512's three-input logic instruction.
 _PARITY, _MAJORITY = 0x96, 0xE8
-
-Typed = tuple[Any, Callable[..., Any]]
 
 
 def has_feature(context: Any, name: str) -> bool:
@@ -137,11 +135,6 @@ class Emitter:
 
 
 @intrinsic
-def popcount(_: Any, word: Any) -> Typed:
-    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
-@intrinsic
 def value_of(_: Any, constant: Any) -> Typed:
     """An integer `Constant`, so that a loop of that length unrolls."""
     return types.int64(constant), lambda *_: I64(constant.value)
@@ -159,19 +152,6 @@ def without_lowest_bit(_: Any, word: Any) -> Typed:
         return builder.and_(args[0], builder.sub(args[0], I64(1)))
 
     return types.uint64(types.uint64), build
-
-
-@intrinsic
-def prefetch(_: Any, words: Any, start: Any) -> Typed:
-    """Start loading a plane into the second-level cache. Any offset is safe."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(Emitter(context, builder).address(words, *args), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, I32(0), I32(2), I32(1)])  # for reading, level 2, data
-
-    return types.void(words, types.int64), build
 
 
 @intrinsic

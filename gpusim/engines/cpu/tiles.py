@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...fingerprints import Fingerprints
+from ...runtime.intrinsics import popcount
 from ...runtime.jit import Constant, Kernel, constant
 from ..base import Job, packed_span, shifted
 from ..counts import counted
@@ -13,7 +14,7 @@ from .layout import Queries
 from .matches import MAX_TOTAL, most_queries
 from .reductions import Matrix
 from .scan import MIN_TASK_QUERIES, scan_blocks, share_out
-from .simd import LANES, flat_view, popcount, value_of
+from .simd import LANES, flat_view, value_of
 
 # This much of the library is packed and transposed at a time.
 PANEL_BYTES = 32 << 20

@@ -3,7 +3,6 @@
 Numba has no float16, so those come as their uint16 bits. Kernels take no other uint16.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-Typed = tuple[types.Type, Callable[..., ir.Value | None]]
+from ...runtime.intrinsics import Typed
 
 LANES = 32
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
@@ -68,11 +67,6 @@ def add_product(_: Any, total: types.Type, a: types.Type, b: types.Type) -> Type
 
 
 @intrinsic
-def popcount(_: Any, word: types.Type) -> Typed:
-    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(args[0])
-
-
-@intrinsic
 def lanes_reaching(_: Any, values: types.Array, start: types.Type, floor: types.Type) -> Typed:
     """A bit for each of the `LANES` values from `start` that is at least `floor`."""
 
@@ -85,14 +79,3 @@ def lanes_reaching(_: Any, values: types.Array, start: types.Type, floor: types.
         return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
 
     return types.int64(values, types.int64, values.dtype), build
-
-
-@intrinsic
-def prefetch(_: Any, values: types.Type, at: types.Type) -> Typed:
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> None:
-        address = builder.gep(context.make_array(values)(context, builder, args[0]).data, [args[1]])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))])
-
-    return types.void(values, types.int64), build

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ...runtime.intrinsics import popcount
 from ...runtime.jit import Kernel
-from .arithmetic import add_product, as_float, popcount, readable
+from .arithmetic import add_product, as_float, readable
 
 # An int32 holds this many products of bytes.
 RUN = 1 << 15

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ...runtime.intrinsics import popcount, prefetch_l1
 from ...runtime.jit import Kernel, helper
-from .arithmetic import LANES, add_product, as_float, lanes_reaching, popcount, prefetch
+from .arithmetic import LANES, add_product, as_float, lanes_reaching
 
 Array = np.ndarray
 
@@ -15,7 +16,7 @@ LINE_BYTES, AHEAD_BYTES = 64, 4096
 def _fetch(row: Array, offset: int) -> None:
     """Start loading a row's worth of memory, from any offset."""
     for at in range(0, len(row), LINE_BYTES // row.itemsize):
-        prefetch(row, at + offset)
+        prefetch_l1(row, at + offset)
 
 
 @Kernel
