@@ -14,9 +14,10 @@ import numpy as np
 
 from ..backend import Array
 from .base import Job
-from .choice import place, run
+from .choice import run
 from .gemm import Gemm, check_values
 from .hits import Best, Emit, Hits
+from .placing import place
 from .tiles import Tiles, walk
 
 __all__ = ["Gemm", "Hits", "Job", "Tiles", "check_values", "place", "walk"]

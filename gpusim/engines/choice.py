@@ -1,4 +1,4 @@
-"""The one place that chooses where a job runs, and on which engine."""
+"""The one place that chooses the engine for a job."""
 
 import math
 from collections.abc import Callable
@@ -8,12 +8,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .. import backend
-from ..backend import DeviceOption, Placement
 from ..fingerprints import CountFingerprints
-from ..rows import Operands, Vectors
+from ..rows import Vectors
 from ..runtime import jit, pricing
-from ..runtime.threads import get_num_threads
 from .base import MAX_BITS, Job
 from .counts import OnCounts
 from .engine import Engine
@@ -23,37 +20,17 @@ from .planes import FilePlanes
 
 Result = TypeVar("Result")
 
-# Rough single-core costs in seconds. They only steer the choice of engine and device.
+# Rough single-core costs in seconds. They only steer the choice of engine.
 GEMM_PER_PRODUCT = 2e-11
 UNPACK_PER_BIT = 5e-10
-PLANES_PER_PRODUCT = 2e-13
 FORMULA_PER_PAIR = 4e-9
 GEMM_PER_CALL = 1e-4
 READ_PER_VALUE, CONVERT_PER_VALUE = 1e-10, 1e-9
-# Turning a saved library's planes back into rows, as a GPU needs them, takes as long as copying them this many times.
-READ_ROWS_COST = 6
 FEW_QUERIES = 16
 HEAD_BITS = 2048  # typical, for count fingerprints
 
 GEMM = Gemm()
 SEARCHES = ("top k", "threshold")
-
-
-def place(device: DeviceOption, operands: Operands, result_bytes: int = 0, n_pairs: int | None = None) -> Placement:
-    """Where to compare the operands, given the size of the result and the pairs scored (by default, all)."""
-    x, y = operands.x, operands.y
-    if (engine := pricing.engine_name()) in ("cpu", "cuda") and backend.device_name(device) == "auto":
-        device = engine
-    n_pairs = x.shape[0] * y.shape[0] if n_pairs is None else n_pairs
-    if n_pairs * x.shape[1] * GEMM_PER_PRODUCT <= backend.GPU_CALL_SECONDS:  # too small to be worth an estimate
-        return backend.place(device, x.anchor, y.anchor)
-    job = Job(x, y, operands.is_self, operands.metric)
-    per_product = PLANES_PER_PRODUCT if job.on_bits or job.on_counts else 0 if job.is_sparse else GEMM_PER_PRODUCT
-    seconds = n_pairs * (HEAD_BITS if job.on_counts else x.shape[1]) * per_product
-    if seconds > backend.GPU_CALL_SECONDS:
-        seconds /= get_num_threads()
-    copied = x.nbytes + y.nbytes * (READ_ROWS_COST if job.reads_planes else 1) + result_bytes
-    return backend.place(device, x.anchor, y.anchor, cpu_seconds=seconds, copied_bytes=copied)
 
 
 class _Plain(NamedTuple):
