@@ -8,6 +8,7 @@ import pytest
 import gpusim
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("name", gpusim.__all__)
@@ -16,9 +17,7 @@ def test_is_documented_with_an_example(name):
     assert re.search(rf"`{name}\b", (ROOT / "docs/reference.md").read_text())
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/reference.md", "docs/formulas.md", "docs/libraries.md", "docs/molecules.md"]
-)
+@pytest.mark.parametrize("page", [str(page.relative_to(ROOT)) for page in PAGES if "```pycon" in page.read_text()])
 def test_the_manuals_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -28,7 +27,7 @@ def test_the_manuals_examples_run(page, monkeypatch, tmp_path):
     assert not outcome.failed
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
