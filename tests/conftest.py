@@ -4,7 +4,6 @@
 and is the array module that the test's inputs should be on. `-k cupy` selects every test that needs CuPy.
 """
 
-import math
 import os
 import sys
 
@@ -29,10 +28,9 @@ def require_tool(problem):
 
 @pytest.fixture(autouse=True)
 def _no_history(monkeypatch):
-    """Under "auto" the engine depends on earlier jobs. Here it is never Numba's, unless a test asks for that."""
+    """Under "auto" the engine depends on the process's earlier jobs, so each test starts as a new process does."""
     monkeypatch.delenv("GPUSIM_ENGINE", raising=False)
-    monkeypatch.setattr(pricing, "STARTUP_SECONDS", math.inf)
-    for name in "_lost_seconds", "_looked_up", "_in_use", "_failed", "_ledger":
+    for name in "_numpy_seconds", "_in_use", "_failed":
         monkeypatch.setattr(pricing, name, type(getattr(pricing, name))())
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..backend import to_host
 from ..fingerprints import Fingerprints, bits
 from ..fingerprints.planes import MappedFingerprints, Segment
+from ..runtime import pricing
 from ..runtime.threads import spans
 from .base import Job
 from .engine import Engine
@@ -20,9 +21,6 @@ from .tiles import Shape, Tiles
 
 SAMPLE_STEP = 64  # the best of every 64th row give a first floor
 TILE_ENTRIES = 1 << 20
-SEGMENT_PLANES = 30  # the rest of the work on a segment takes as long as adding these
-# Rough costs in seconds for one query: to add a plane of a segment, and each of its rows; to filter or score a row.
-PER_PLANE, PER_PLANE_ROW, PER_ROW, PER_SCORE = 8e-6, 3e-11, 3e-9, 3e-8
 
 
 def _add_up(planes: Iterable[np.ndarray]) -> list[np.ndarray]:
@@ -123,9 +121,12 @@ class FilePlanes(Engine):
 
     @staticmethod
     def seconds(job: Job, is_search: bool, n_pairs: float) -> float:
-        n_planes = SEGMENT_PLANES + np.bitwise_count(to_host(job.x.without_ids()[:1].arrays[0])).sum(dtype=float)
-        per_row = n_planes * (PER_PLANE_ROW + PER_PLANE / min(len(job.y), cast(MappedFingerprints, job.y).segment_rows))
-        return n_pairs * (per_row + (PER_ROW if is_search else PER_SCORE))
+        """An estimate of the job's time, from its first query."""
+        n_planes = np.bitwise_count(to_host(job.x.without_ids()[:1].arrays[0])).sum(dtype=float)
+        n_segments = n_pairs / min(len(job.y), cast(MappedFingerprints, job.y).segment_rows)
+        # Adding a plane takes five operations on its words. A search then scores only a few of the rows.
+        per_row = 5 * n_planes / bits.WORD_BITS + (4 if is_search else 30)
+        return pricing.estimate(elements=n_pairs * per_row, calls=n_segments * (5 * n_planes + 100))
 
     def tiles(self, job: Job, dtype: np.dtype) -> Tiles:
         return _SegmentTiles(job, dtype, np)

@@ -12,7 +12,6 @@ from ..runtime import jit, pricing
 from ..runtime.heaps import rank_rows
 from ..runtime.threads import run_tasks
 
-SORT_SECONDS_PER_HIT = 1e-7
 RANK_TASK_HITS = 1 << 17
 
 Compressed = tuple[Array, Array, Array | MaybeNone]
@@ -61,7 +60,8 @@ def compress(parts: list[Hits], n_rows: int, mirrored: bool = False, scored: boo
     if backend.on_device(parts[0].rows) or n_hits < 500:
         return by_sorting()
     by_counting = partial(_counted_rows, parts, n_rows, n_hits, mirrored, scored)
-    return pricing.fastest("hits", n_hits * SORT_SECONDS_PER_HIT, by_counting, by_sorting)
+    seconds = pricing.estimate(elements=4 * n_hits * n_hits.bit_length())  # a few sorts
+    return pricing.fastest("hits", seconds, by_counting, by_sorting)
 
 
 def _counted_rows(parts: list[Hits], n_rows: int, n_hits: int, mirrored: bool, scored: bool) -> Compressed:

@@ -6,13 +6,13 @@ import numpy as np
 
 from ..backend import Array
 from ..engines import Job
+from ..runtime import pricing
 from ..runtime.heaps import sift_down
 from ..runtime.jit import Kernel
 from .collect import collect
 from .compress import compress
 
 UNASSIGNED = -1
-INTERPRETED_SECONDS_PER_ROW, INTERPRETED_SECONDS_PER_EDGE = 2e-5, 3e-7
 STEP_EDGES = 1 << 25  # between two looks at Ctrl-C
 
 
@@ -82,8 +82,9 @@ def exclude_spheres(
     """
     sizes = np.diff(graph.indptr)
     weights = np.ones(len(sizes), np.int64) if weights is None else weights
-    seconds = np.count_nonzero(sizes) * INTERPRETED_SECONDS_PER_ROW + len(graph.indices) * INTERPRETED_SECONDS_PER_EDGE
-    _weigh_neighbors.if_worthwhile(seconds / 4)(graph, weights, np.flatnonzero(weights > 1), sizes)
+    seconds = pricing.estimate(steps=100 * int(np.count_nonzero(sizes)) + len(graph.indices))  # a row moves through the heap
+    merged = np.flatnonzero(weights > 1)
+    _weigh_neighbors.if_worthwhile(pricing.estimate(steps=(sizes[merged] + 10).sum()))(graph, weights, merged, sizes)
     queue = np.flatnonzero(sizes)
     if most_neighbors_first:
         queue = queue[np.argsort(sizes[queue], kind="stable")[::-1]]

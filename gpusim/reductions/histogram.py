@@ -18,7 +18,6 @@ from ..runtime.progress import ProgressOption, reporting
 from .binning import Bins
 
 MAX_BINS = 1 << 20
-NUMPY_SECONDS_PER_SCORE = 6e-9
 FLOAT32_GAP = 2.0**-20  # half of this exceeds the roundings of a float32 score and of finding its bin
 
 Count = Callable[[Array], Array]  # a tile's number of scores in each bin
@@ -135,5 +134,5 @@ def _histogram(edges: np.ndarray, is_spaced: bool, tiles: Tiles) -> Array:
     by_array_code = partial(counted, partial(_binned, backend.move(edges, xp)))
     if xp is not np or not (cells := (Bins.of_equal if is_spaced else Bins.between)(edges)):
         return by_array_code()
-    seconds = len(job.x) * len(job.y) / (1 + job.is_self) * NUMPY_SECONDS_PER_SCORE
+    seconds = pricing.estimate(elements=6 * len(job.x) * len(job.y) / (1 + job.is_self))
     return pricing.fastest("histogram", seconds, partial(counted, cells.counts), by_array_code)

@@ -1,14 +1,30 @@
-"""Instructions that the kernels of several engines use. They stand here so that `jit` sees them change."""
+"""The extensions of Numba that all kernels share. They are in this folder because `jit` hashes it for its cache key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
 Typed = tuple[types.Type, Callable[..., ir.Value | None]]
+
+
+class ConstantType(types.Dummy):
+    """The type of a `jit.Constant`. It holds the value, which so becomes part of the cache key."""
+
+    def __init__(self, value: Hashable) -> None:
+        self.value = value
+        super().__init__(f"Constant({value!r})")
+
+
+register_model(ConstantType)(models.OpaqueModel)
+
+
+@unbox(ConstantType)
+def _unbox(_type: ConstantType, _object: Any, unboxer: Any) -> NativeValue:
+    return NativeValue(unboxer.context.get_dummy_value())
 
 
 @intrinsic

@@ -13,9 +13,9 @@ import hashlib
 import math
 import os
 import threading
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from functools import cache
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from pickle import UnpicklingError
 from types import FunctionType
@@ -46,7 +46,8 @@ class Constant:
     """A kernel argument that is fixed at compile time: intrinsics read it as `argument_type.value`."""
 
     def __init__(self, value: Hashable) -> None:
-        from .numba_types import ConstantType
+        with importing_kernels():
+            from .intrinsics import ConstantType
 
         self._numba_type_ = ConstantType(value)
 
@@ -110,14 +111,21 @@ def _compile(function: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
     return compiled
 
 
-def require_numba() -> None:
-    """Raise a `CompileError` unless Numba imports, and is on."""
+@contextmanager
+def importing_kernels() -> Iterator[None]:
+    """A block that imports Numba, or code that extends it. Any failure there becomes a `CompileError`.
+
+    That code uses names that are private to Numba, which a new release may drop.
+    """
     try:
         import numba
+
+        if not numba.config.DISABLE_JIT:
+            yield
+            return
     except Exception as error:
-        raise pricing.CompileError(f"Numba fails to import: {error}") from error
-    if numba.config.DISABLE_JIT:
-        raise pricing.CompileError("NUMBA_DISABLE_JIT is set")
+        raise pricing.CompileError(f"Numba is broken or too new: {error!r}") from error
+    raise pricing.CompileError("NUMBA_DISABLE_JIT is set")
 
 
 class Kernel:
@@ -129,8 +137,8 @@ class Kernel:
         self._by_signature: dict[Hashable, Callable[..., Any]] = {}
 
     def _compiled(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        require_numba()
-        from numba import typeof
+        with importing_kernels():
+            from numba import typeof
 
         with _lock:
             signature = tuple(map(typeof, arguments))
@@ -155,12 +163,11 @@ class Kernel:
 
     def or_python(self, *arguments: Any) -> Any:
         """Run the function compiled, or as it stands if it does not compile."""
-        return pricing.fastest(
-            self.python.__qualname__, math.inf, lambda: self(*arguments), lambda: self.python(*arguments)
-        )
+        compiled, plain = partial(self, *arguments), partial(self.python, *arguments)
+        return pricing.fastest(self.python.__qualname__, math.inf, compiled, plain)
 
     def if_worthwhile(self, seconds: float) -> Callable[..., Any]:
-        """This kernel, or its plain function while jobs of about `seconds` do not repay compiling."""
+        """This kernel, or its plain function if a job of about `seconds` is not `worth_compiling`."""
         return self.or_python if pricing.worth_compiling(self.python.__qualname__, seconds) else self.python
 
 

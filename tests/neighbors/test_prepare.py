@@ -22,8 +22,6 @@ REALS = np.random.default_rng(0).normal(size=(6000, 48)).astype(np.float32)
 @pytest.mark.parametrize("kind", ["bits", "saved bits", "reals", "saved counts"])
 def test_no_later_search_stalls(kind, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUSIM_DEVICE", "cpu")
-    monkeypatch.setattr(pricing, "STARTUP_SECONDS", 100)
-    monkeypatch.setattr(pricing, "_ledger_folders", lambda: [tmp_path])
     X = REALS if kind == "reals" else BITS
     make = {"bits": Fingerprints.from_dense, "reals": Vectors, "counts": CountFingerprints.from_dense}[kind.split()[-1]]
     library = make(X[X.sum(axis=1) < 100] if "counts" in kind else X)
@@ -43,6 +41,7 @@ def test_no_later_search_stalls(kind, tmp_path, monkeypatch):
     assert library.prepare() is library
     ready, laid_out = set(signatures), set(library._prepared)
     signatures.clear()
+    kinds = set(pricing._numpy_seconds)
     for queries in (X[0], X[1:40], X[:800], X[7].astype(np.float64), X[X.sum(axis=1).argsort()[3000]]):
         queries = make(np.atleast_2d(queries)) if "counts" in kind else queries
         gpusim.top_k(queries, library, k=5)
@@ -52,7 +51,7 @@ def test_no_later_search_stalls(kind, tmp_path, monkeypatch):
     assert set(library._prepared) - laid_out == (
         {("thinned", 16)} if kind == "saved bits" else set()
     )  # None, for a file
-    assert not pricing._lost_seconds  # no job went without a kernel
+    assert set(pricing._numpy_seconds) == kinds <= pricing._in_use  # no job went without a kernel
 
 
 def test_results_are_unchanged(xp):

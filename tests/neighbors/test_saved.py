@@ -28,8 +28,7 @@ def scores_of(X, Y, metric):
 @pytest.fixture
 def saved(tmp_path, monkeypatch):
     monkeypatch.setattr("gpusim.io.saved.writing.SEGMENT_ROWS", 1024)
-    for cost in ("PER_PLANE", "PER_PLANE_ROW", "PER_ROW", "PER_SCORE"):  # or so few rows would go to the gemm engine
-        monkeypatch.setattr(planes, cost, 0)
+    monkeypatch.setattr(planes.FilePlanes, "seconds", lambda *_: 0)  # or so few rows would go to the gemm engine
 
     def save(X):
         Fingerprints.from_dense(X, ids=map(str, range(len(X)))).save(path := tmp_path / "library.gpusim")

@@ -7,44 +7,44 @@ import pytest
 
 import gpusim
 from gpusim.runtime import jit, pricing
-from tests.oracle import bit_matrix, random_bits
+from tests.oracle import bit_matrix, random_bits, ranking
+
+
+def jobs_on_numpy(kind, seconds, **options):
+    return next(done for done in range(1000) if pricing.worth_compiling(kind, seconds, **options))
+
+
+def test_jobs_run_on_numpy_until_they_add_up_to_the_time_of_loading():
+    assert jobs_on_numpy("a", 0.03) == 13  # the 14th passes 0.4 s
+    assert jobs_on_numpy("a", 0) == 0
+    assert jobs_on_numpy("b", 0.003) == 13  # Numba is imported now
+    assert jobs_on_numpy("c", 0.03, is_custom=True) == 13
 
 
 @pytest.fixture
-def new_process(monkeypatch, tmp_path):
-    def start():
-        for state in pricing._lost_seconds, pricing._looked_up, pricing._in_use, pricing._ledger:
-            state.clear()
-
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(pricing, "STARTUP_SECONDS", 1.0)
-    return start
+def kernel_calls(monkeypatch):
+    monkeypatch.setenv("GPUSIM_DEVICE", "cpu")
+    calls, call = [], jit.Kernel.__call__
+    monkeypatch.setattr(jit.Kernel, "__call__", lambda kernel, *given: calls.append(kernel) or call(kernel, *given))
+    return calls
 
 
-def jobs_without(family, most=100):
-    """How many jobs of 1/8 s go by before a kernel is used that takes 4 s to compile, and 1 s to load."""
-    return next((done for done in range(most) if pricing.worth_compiling(family, 1 / 8, 4)), most)
+def test_a_loop_of_small_searches_changes_engine_and_keeps_its_results(kernel_calls):
+    X = random_bits(0, 3000, 1024)
+    library, expected = gpusim.Fingerprints.from_dense(X), ranking(bit_matrix(X[:2], X, "tanimoto"))[:, :5]
+    for done in range(400):
+        np.testing.assert_array_equal(gpusim.top_k(X[:2], library, k=5).indices, expected)
+        assert not kernel_calls or done > 100
+    assert kernel_calls
 
 
-def test_a_kernel_is_priced_at_compiling_and_then_at_loading(new_process):
-    assert jobs_without("a") == 31
-    assert jobs_without("a") == 0
-    assert 31 <= jobs_without("b") <= 39
-    new_process()
-    assert (jobs_without("a"), jobs_without("b")) == (7, 0)
-
-
-def test_time_lost_in_earlier_processes_counts(new_process):
-    for _ in range(3):
-        assert jobs_without("a", most=10) == 10
-        new_process()
-    assert jobs_without("a") == 7
-
-
-@pytest.mark.parametrize("ledger", ["{", "[1]", '{"a": "b"}'])
-def test_a_damaged_ledger_is_replaced(new_process, tmp_path, ledger):
-    (tmp_path / "gpusim-ledger.json").write_text(ledger)
-    assert jobs_without("a") == 31
+def test_a_large_job_gets_its_kernel_at_once_and_a_small_one_of_another_kind_does_not(kernel_calls):
+    X = np.random.default_rng(0).random((6000, 2048)) < 0.03
+    assert gpusim.top_k(X[:5000], X, k=1).indices.ravel().tolist() == list(range(5000))
+    assert kernel_calls
+    kernel_calls.clear()
+    np.testing.assert_array_equal(gpusim.pairwise_similarity(X[:50], metric="dice"), bit_matrix(X[:50], X[:50], "dice"))
+    assert not kernel_calls
 
 
 def test_the_variable_fixes_the_engine(monkeypatch):

@@ -87,14 +87,32 @@ def test_forked_children_and_concurrent_threads():
     run(COMPILED, code, GPUSIM_NUM_THREADS="3")
 
 
+EVERY_KIND_OF_KERNEL = """
+check()
+assert (gpusim.top_k(X, k=5)[0] == ranking(bit_matrix(X, X, "tanimoto"), True)[:, :5]).all()
+assert (gpusim.paired_similarity(X, X[::-1]) == bit_matrix(X, X[::-1], "tanimoto").diagonal()).all()
+assert gpusim.similarity_histogram(X)[0].sum() == 700 * 699 // 2
+labels = gpusim.butina(X * 0.5, threshold=0.5).labels
+assert gpusim.compare_clusterings(labels, gpusim.butina(X, threshold=0.5)).adjusted_rand == 1
+"""
+
+
 def test_with_numba_turned_off():
-    code = """
-        check()
-        assert (gpusim.top_k(X, k=5)[0] == ranking(bit_matrix(X, X, "tanimoto"), True)[:, :5]).all()
-        labels = gpusim.butina(X * 0.5, threshold=0.5).labels
-        assert gpusim.compare_clusterings(labels, gpusim.butina(X, threshold=0.5)).adjusted_rand == 1
-    """
-    run(COMPILED, code, NUMBA_DISABLE_JIT="1", PYTHONWARNINGS="error")
+    run(COMPILED, EVERY_KIND_OF_KERNEL, NUMBA_DISABLE_JIT="1", PYTHONWARNINGS="error")
+
+
+@pytest.mark.parametrize(
+    "name", ["core.codegen.CPUCodegen.magic_tuple", "extending.NativeValue", "core.registry.cpu_target"]
+)
+def test_a_numba_that_lacks_a_private_name(name):
+    code = f"""
+import numba.core.registry, numba.extending, pytest
+del numba.{name}
+with pytest.warns(RuntimeWarning, match="falls back to slower NumPy calls.*{name.split(".")[-1]}") as warned:
+    exec({EVERY_KIND_OF_KERNEL!r})
+assert len(warned) == 1
+"""
+    run(COMPILED, code)
 
 
 THIN = """

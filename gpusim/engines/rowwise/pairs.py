@@ -17,14 +17,13 @@ from ...container import Container, frozen
 from ...fingerprints import CountFingerprints, Fingerprints, bits
 from ...metrics import Metric
 from ...rows import Vectors, as_operands
-from ...runtime import pricing
+from ...runtime import jit, pricing
 from ...runtime.threads import run_blas_tasks, run_tasks, spans
 from . import sums
 
 # The values in a tile: NumPy's fits the cache once widened, and a kernel's repays the call.
 ARRAY_TILE, KERNEL_TILE = 1 << 16, 1 << 20
 MAX_PART = 1 << 19  # of a wide row, so that even one pair keeps several threads busy
-SECONDS_PER_VALUE = 1e-9  # that a kernel saves
 # Squared norms within these bounds can be multiplied with each other.
 LOW, HIGH = 1e-140, 1e140
 
@@ -88,7 +87,8 @@ def _tile_sums(x: Pairing, y: Pairing, features: slice, metric: Metric, xp: Name
 
 
 def _compiled_sums(x: Pairing, y: Pairing, features: slice, metric: Metric, xp: Namespace) -> Any:
-    from . import pair_kernels
+    with jit.importing_kernels():
+        from . import pair_kernels
 
     out = np.full((4, len(x)), float(x.rows.shape[1]))
     if isinstance(x.rows, CountFingerprints):
@@ -212,7 +212,7 @@ def paired_scores(x: Pairing, y: Pairing, metric: Metric, xp: Namespace) -> Arra
     plain, compiled = (partial(_all_sums, x, y, metric, xp, choice) for choice in (False, True))
     dtypes = [side.rows.data.dtype for side in (x, y) if isinstance(side.rows, Vectors)]
     if xp is np and not (x.rows.is_sparse or y.rows.is_sparse) and all(dtype.itemsize <= 8 for dtype in dtypes):
-        seconds = len(x) * _row_size(x.rows, y.rows) * SECONDS_PER_VALUE
+        seconds = pricing.estimate(elements=len(x) * _row_size(x.rows, y.rows))
         totals = pricing.fastest(("pairs", x.rows.kind().__name__, *map(str, dtypes)), seconds, compiled, plain)
     else:
         totals = plain()
