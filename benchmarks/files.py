@@ -17,7 +17,7 @@ import numpy as np
 import gpusim
 from gpusim.fingerprints import CountFingerprints
 from gpusim.io import write_fps
-from gpusim.io.results import dump_table, text_column
+from gpusim.io.output import dump_table, text_column
 
 from . import datasets
 from .harness import Options, Row, peak_megabytes, race, run_python

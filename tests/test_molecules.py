@@ -220,7 +220,6 @@ NAMED, UNNAMED = sd_text("abc", {"note": ["5 µM", "$$ x", "M  END"]}), sd_text(
         UNNAMED.replace("$$$$\n", "$$$$\n\n"),
         NAMED.replace("$$$$\n", "$$$$ \n\n"),
         NAMED.replace("\n", "\r\n"),
-        NAMED.removesuffix("$$$$\n"),
         NAMED.encode("cp1252"),
         gzip.compress(NAMED.encode()),
         sd_text("abc", v3000=True),
@@ -247,6 +246,18 @@ def test_an_sd_file_is_read_as_rdkit_reads_it(tmp_path):
     AllChem.EmbedMolecule(solid, randomSeed=1)
     found = read_sd(tmp_path, Chem.MolToMolBlock(solid), chirality=True)
     assert (found.ids, found.to_dense().tolist()) == (["0"], dense(GENERATORS[2][1], MOLS[:1]).tolist())
+
+
+@pytest.mark.parametrize("block_bytes", [50, 1 << 20])
+def test_an_sd_file_that_is_cut_short_gives_whole_records_or_an_error(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+    first, both = sd_text([""], {"ID": ["X12"]}), sd_text(["", ""], {"ID": ["X12", "X34"]})
+    for size in [*range(len(first) + 10, len(both) - 40, 37), *range(len(both) - 40, len(both) - 1)]:
+        with pytest.raises(FileFormatError, match=rf"line {first.count(chr(10)) + 1}: .* may be cut short"):
+            read_sd(tmp_path, both[:size], on_invalid=print)
+    with pytest.raises(FileFormatError, match=r"line 1: .* may be cut short"):
+        read_sd(tmp_path, first[: first.index("X12") + 2])
+    assert read_sd(tmp_path, first.removesuffix("$$$$\n")).ids == ["X12"]
 
 
 def test_bad_records_name_their_first_line(tmp_path):

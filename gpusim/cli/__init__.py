@@ -1,21 +1,75 @@
-"""The `gpusim` command: a thin layer between files and the public functions."""
+"""The `gpusim` command: a thin layer between files and the public functions.
+
+`options`, `inputs` and `outputs` hold what the commands share, and the other files hold the commands. A command that
+cannot finish ends here, with one message and a status, and with no traceback or partial file.
+"""
 
 import atexit
 import gc
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import click
 
 from .. import __version__
+from ..io.molecules import InvalidMoleculeError
 from .compare import compare
-from .failures import TidyGroup
-from .fingerprint import fingerprint
-from .histogram import histogram
-from .index import index
-from .info import info
-from .matrix import matrix
+from .libraries import fingerprint, index, info
 from .search import search
-from .selection import cluster, pick
+from .similarity import cluster, histogram, matrix, pick
+
+# A shell reports a process that a signal ended as 128 plus the signal's number.
+SIGNALLED = 128
+SIGPIPE = 13
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+@contextmanager
+def _signals_as_exits() -> Iterator[None]:
+    """Unwind on `kill` as on Ctrl-C, so that unfinished files are removed. Ignored signals stay so."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, lambda received, _: sys.exit(SIGNALLED + received))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, InvalidMoleculeError):
+        hint = " If the line is a header, pass --header." * error.may_be_header
+        return f"{error}\nCorrect it, or leave such molecules out with --skip-invalid.{hint}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, BrokenExecutor):
+        return "a worker process died, which usually means that memory ran out"
+    return str(error) or ("out of memory" if isinstance(error, MemoryError) else repr(error))
+
+
+class TidyGroup(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with _signals_as_exits():
+                return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(SIGNALLED + signal.SIGINT)
+        except BrokenPipeError:
+            ctx.exit(SIGNALLED + SIGPIPE)
+        except click.exceptions.Exit:
+            raise
+        except (ValueError, OSError, ImportError, MemoryError, RuntimeError) as error:
+            raise click.ClickException(_message(error)) from error
+
 
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 

@@ -7,10 +7,8 @@ import click
 import numpy as np
 
 from ..clusterings import compare_clusterings
-from ..io.alignment import align, settle_headers
-from ..io.atomic import TABLE_SUFFIXES
-from ..io.labels import NUMBER, as_label, read_labels
-from ..io.results import text_column
+from ..io.labels import NUMBER, align, as_label, read_labels, settle_headers
+from ..io.output import TABLE_SUFFIXES, text_column
 from ..plot import confusion_matrix
 from .inputs import refuse_one_pipe_twice, tell
 from .options import INPUT, device_option, output_option, per_file, plot_option, table_options
@@ -72,8 +70,8 @@ def compare(
                 for path, options in zip((a, b), stated, strict=True)
             )
         )
-        for path, account in dict.fromkeys((file.path, file.account) for file in files if file.account):
-            tell(path, account)
+        for path, note in dict.fromkeys((file.path, file.note) for file in files if file.note):
+            tell(path, note)
         sides = align(*files)
         comparison = compare_clusterings(
             *sides, noise=_special_label(noise, sides), ignore=_special_label(ignore, sides), device=device

@@ -14,20 +14,25 @@ from ..fingerprints import CountFingerprints
 from ..fingerprints.molecules import MoleculeRows, fingerprint_list, recipe_for
 from ..fingerprints.parsing import MolfileParser, SmilesParser
 from ..fp_types import KINDS, Recipe
-from ..io import FileFormatError, fps, load, sdf, smiles
-from ..io.arrays import NPY_MAGIC, read_array
+from ..io import FileFormatError, fps, load, molecules, smiles
 from ..io.molecules import molecule_pieces
-from ..io.results import text_column
+from ..io.output import text_column
 from ..io.saved import manifest_of
-from ..io.source import Source, format_suffix
-from ..io.tables import Stated
+from ..io.source import NPY_MAGIC, Source, format_suffix, read_array
+from ..io.tables import TableOptions
 from ..metrics import MetricOption, resolve
 from ..rows import Vectors, as_operands
 from ..runtime.threads import spans
 from .options import bundle, table_options
 from .outputs import show_progress
 
-SUFFIXES = {"smiles": smiles.SUFFIXES, "sdf": sdf.SUFFIXES, "fps": (".fps",), "npy": (".npy",), "gpusim": (".gpusim",)}
+SUFFIXES = {
+    "smiles": smiles.SUFFIXES,
+    "sdf": molecules.SDF_SUFFIXES,
+    "fps": (".fps",),
+    "npy": (".npy",),
+    "gpusim": (".gpusim",),
+}
 MOLECULES = ("smiles", "sdf")
 RECIPE_OPTIONS = ("fingerprint", "bits", "radius", "counts", "chirality", "features")
 # The formats that heed each option.
@@ -116,9 +121,9 @@ def concatenated(files: Sequence[VectorFile]) -> VectorFile:
     return VectorFile(", ".join(file.path for file in files), parts[0].concatenate(parts))
 
 
-def tell(path: object, account: str) -> None:
+def tell(path: object, note: str) -> None:
     """Say how a file was read, where there was a choice."""
-    click.echo(f"Note: {path}: {account}.", err=True)
+    click.echo(f"Note: {path}: {note}.", err=True)
 
 
 def refuse_one_pipe_twice(paths: Sequence[str]) -> None:
@@ -138,7 +143,7 @@ def _format_of(source: Source, stated: str | None) -> str:
     if source.peek().startswith(NPY_MAGIC):
         return "npy"
     lines = source.peek_lines()
-    return "fps" if fps.starts_like_fps(lines) else "sdf" if sdf.starts_like_sdf(lines) else "smiles"
+    return "fps" if fps.starts_like_fps(lines) else "sdf" if molecules.starts_like_sdf(lines) else "smiles"
 
 
 def _read_matrix(source: Source) -> np.ndarray:
@@ -198,9 +203,9 @@ class InputFiles:
     def _molecule_pieces(self, source: Source, is_sdf: bool, chunk_bytes: float) -> Iterator[Container]:
         options, skipped, n_read = self._options.get, list[FileFormatError](), 0
         if is_sdf:
-            blocks = sdf.sdf_blocks(source, options("id_column"), partial(tell, source))
+            blocks = molecules.sdf_blocks(source, options("id_column"), partial(tell, source))
         else:
-            stated = Stated(options("separator"), options("header"), options("quotes"))
+            stated = TableOptions(options("separator"), options("header"), options("quotes"))
             columns = options("smiles_column"), options("id_column")
             blocks = smiles.smiles_blocks(source, stated, *columns, partial(tell, source))
         parser, on_invalid = MolfileParser if is_sdf else SmilesParser, options("skip_invalid") and skipped.append

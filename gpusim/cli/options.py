@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from .. import backend
-from ..io.dialects import separator_of
 from ..io.source import Source
+from ..io.tables import separator_of
 from ..metrics import METRICS, MetricOption, Tversky
 
 INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)

@@ -9,8 +9,7 @@ from typing import Any, BinaryIO
 import click
 import numpy as np
 
-from ..io.atomic import TABLE_SUFFIXES, naming_write_errors, open_output, require_suffix
-from ..io.results import dump_table
+from ..io.output import TABLE_SUFFIXES, dump_table, naming_write_errors, open_output, require_suffix
 from ..io.source import format_suffix
 from ..runtime.extras import import_extra
 from ..runtime.progress import reporting

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from ..fp_types import require_one_type
-from ..io.results import text_column
+from ..io.output import text_column
 from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors
 from ..neighbors.arguments import search_operands

@@ -14,13 +14,13 @@ from ..fingerprints import Fingerprints, bits
 from ..runtime.limits import require_memory
 from ..runtime.progress import Advance, ProgressOption, reporting
 from ..runtime.threads import spans
-from .atomic import open_output, require_suffix
+from .output import open_output, require_suffix
 from .source import BLOCK_BYTES, NOT_UTF8, FileFormatError, PathLike, Source
 
 TAB, NEWLINE = b"\t\n"
 CHUNK_BYTES = 32 << 20
 ID_BYTES = 72  # what Python takes to hold a short id
-HEADER = re.compile(rb"(?:#.*\n|[^\S\n]*\n)*+")
+HEADER = re.compile(rb"(?:#.*\n|[^\S\n]*\n)*")
 MAX_WIDTH_DIGITS = 9
 _KEY = re.compile("#FPS1|#num_bits=")
 

@@ -6,17 +6,22 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tokenize import TokenError
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
 
 PathLike = str | os.PathLike[str]
 
 BLOCK_BYTES = 1 << 20
 PEEK_BYTES = 1 << 16
 MAX_LINE_BYTES = 256 << 20
-GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC, NPY_MAGIC = b"\x1f\x8b", npy.MAGIC_PREFIX
 NOT_UTF8 = "this is not UTF-8 text; name its encoding, such as cp1252 or utf-16, with --encoding (in Python, encoding=)"
 
 
@@ -143,9 +148,22 @@ def _is_text(text: str) -> bool:
     return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
-def require_text(path: PathLike, lines: list[int], cells: list[str]) -> None:
+def require_text(path: PathLike, lines: Sequence[int], cells: list[str]) -> None:
     """Refuse bytes that are not UTF-8 in cells that are used. In other cells they do no harm."""
     if not _is_text("".join(cells)):
         raise FileFormatError(
             path, next(n for n, cell in zip(lines, cells, strict=True) if not _is_text(cell)), NOT_UTF8
         )
+
+
+def read_array(path: PathLike) -> np.ndarray:
+    """The array, mapped into memory if it is in a plain file. Pickled objects are refused, as they can run code."""
+    source = Source.of(path)
+    try:
+        if source.is_file and not source.path.lower().endswith(".gz"):
+            return np.asarray(npy.open_memmap(source.path, mode="r"))
+        with source.open() as stream:  # given more than `read`, NumPy would seek
+            return npy.read_array(SimpleNamespace(read=stream.read), allow_pickle=False)
+    except (ValueError, TypeError, OverflowError, SyntaxError, TokenError) as error:
+        cause = f"this is not a whole .npy file of numbers or strings, as numpy.save writes them ({error})"
+        raise FileFormatError(source, None, cause) from None

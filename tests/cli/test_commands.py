@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 
 from gpusim import backend
-from gpusim.io import arrays, fps, source
+from gpusim.io import fps, output, source
 from gpusim.metrics import METRICS
 from gpusim.runtime import limits
 
@@ -37,7 +37,7 @@ def test_matrix_as_a_table(drugs):
 
 @pytest.mark.parametrize("free_memory", [0, 1e12], ids=["mapped", "in memory"])
 def test_matrix_as_an_array(drugs, monkeypatch, free_memory):
-    monkeypatch.setattr(arrays.backend, "fits", lambda xp, n_bytes: n_bytes < free_memory)
+    monkeypatch.setattr(output.backend, "fits", lambda xp, n_bytes: n_bytes < free_memory)
     run("matrix m.smi --distance -o d.npy")
     assert np.array_equal(np.load("d.npy"), cdist(np.array(drugs[1]), np.array(drugs[1]), "jaccard"))
     run("matrix m.smi --dtype float32 -o s.npy.gz")

@@ -7,8 +7,7 @@ from rdkit import Chem
 from rdkit.Chem import AllChem
 
 from gpusim.io import FileFormatError, read_smiles, source
-from gpusim.io.alignment import align, settle_headers
-from gpusim.io.labels import read_labels
+from gpusim.io.labels import align, read_labels, settle_headers
 
 SMILES = ["C", "CO", "CCO", "c1ccccc1", "CC(=O)[O-].[Na+]", "C#N", "C/C=C\\C", "CN(C)O |^1:3|", "[CH2]CO |^1:0,2|"]
 GENERATOR = AllChem.GetMorganGenerator(radius=2, fpSize=256)

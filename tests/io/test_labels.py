@@ -7,8 +7,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from gpusim.io import FileFormatError
-from gpusim.io.alignment import align, settle_headers
-from gpusim.io.labels import read_labels
+from gpusim.io.labels import align, read_labels, settle_headers
 from gpusim.runtime import limits
 
 
@@ -52,7 +51,7 @@ def read(tmp_path):
         '"id" "cluster"\n"1" "a" 1\n"2" "b" 1\n"3" "c" -2\n',
         "x\tcluster\na\t0.5\t1\nb\t0.6\t1\nc\t0.7\t-2\n",
         'id\tcluster\tnote\na\t1\t"first\nb\t1\t"old" lot\nc\t-2\tvial 2"\n',
-        'id\tcluster\tnote\na\t1\t"first\nb\t1\tx\nc\t-2\tvial 2"\n',
+        'id,cluster,"note\n(free text)"\n"a" ,1,"x,y" \nb,1,"old" lot\nc,-2,\n',
         'id,cluster,note\na,1,"two\nlines"\nb,1,x\nc,-2,' + "x" * 200_000,
         b"id,cluster,dose \xb5M\na,1,5 \xb5M\nb,1,\nc,-2,\n",
         "Plate ID,Compound Name,cluster\nP1,a,1\nP1,b,1\nP1,c,-2\n",
@@ -169,6 +168,23 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("é\né\n".encode("utf-16"), encoding="utf-16").values.tolist() == ["é", "é"]
     with pytest.raises(FileFormatError, match="no label column is named 'ward'; the header has 'id', 'kmeans'"):
         read("id,kmeans\na,1\n", label_column="ward")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,cluster,note\na,1,"checked\nby QC, 2024, ok"\nb,1,x\nc,2,y\nd,2,z\n',
+        'id,cluster,note\na,1,"checked\n\nQC,2,ok\nQA,1,ok"\nb,1,x\nc,2,y\nd,2,z\n',
+        'id,cluster,"note\nQC,2,ok"\na,1,w\nb,1,x\nc,2,y\nd,2,z\n',
+        'id cluster note\na 1 "checked\nQC 2024 ok"\nb 1 x\nc 2 y\nd 2 z\n',
+    ],
+)
+def test_a_quoted_cell_whose_lines_read_as_rows_needs_an_option(read, text):
+    with pytest.raises(FileFormatError, match=r"one row or several; pass --quotes .*--no-quotes"):
+        read(text)
+    found = read(text, quotes=True)
+    assert (found.ids, found.values.tolist()) == (list("abcd"), [1, 1, 2, 2])
+    assert "QC" in " ".join(read(text, quotes=False).ids)
 
 
 def test_tables_are_matched_by_id_and_others_by_row(read):

@@ -6,10 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from gpusim.io import results
-from gpusim.io.atomic import open_output
-from gpusim.io.cells import unescape
-from gpusim.io.results import dump_table, text_column
+from gpusim.io import output
+from gpusim.io.output import dump_table, open_output, text_column, unescape
 
 
 def table_of(header, columns, separator="\t"):
@@ -29,7 +27,7 @@ def test_no_text_becomes_a_formula_and_all_reads_back(separator):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_numbers_read_back_exactly_across_blocks(monkeypatch, dtype):
-    monkeypatch.setattr(results, "BLOCK_CELLS", 30)
+    monkeypatch.setattr(output, "BLOCK_CELLS", 30)
     matrix = np.random.default_rng(0).normal(size=(50, 3)).astype(dtype)
     matrix[0] = 0.1
     _, *rows = table_of(list("iabc"), [np.arange(50), matrix])

@@ -9,7 +9,7 @@ from rdkit import Chem, RDConfig
 from rdkit.Chem import AllChem, MACCSkeys
 
 from gpusim.fingerprints import molecules
-from gpusim.io import FileFormatError, read_smiles, tables
+from gpusim.io import FileFormatError, columns, read_smiles
 from gpusim.runtime.threads import set_num_threads, thread_limit
 
 SMILES, NAMES = ["CCO", "c1ccccc1", "ClCCCl"], ["ethanol", "benzene ring", "1,2-dichloroethane"]
@@ -59,7 +59,8 @@ def read(tmp_path, name, text, **options):
         ("a.txt", '"smiles" "mw"\n', '"{n}" "{s}" 1.5\n'),
         ("a.txt", "id\tsmiles\n", "r{s}\t{n}\t{s}\n"),
         ("a.tsv", "id\tsmiles\tnote\n", '{n}\t{s}\t"old" lot\n'),
-        ("a.tsv", "id\tsmiles\tnote\n", '{n}\t{s}\t"\n'),
+        ("a.tsv", "id\tsmiles\tnote\n", '"{n}" \t{s}\t"open\n'),
+        ("a.txt", "id smiles note\n", '"{n}" {s} "two\nlines"\n'),
         ("a.txt", "", "{s} {n}\n"),
         ("a.txt", "Name\tSMILES\n", "{n}\t{s}\n"),
         ("a.csv", "", '{s},"{n}"\n'),
@@ -79,10 +80,12 @@ def test_every_spelling_gives_the_same_molecules(tmp_path, name, top, row):
     assert np.array_equal(found.to_dense(), morgan(SMILES))
 
 
-@pytest.mark.parametrize("separator", "\t,;")
-def test_stray_quotation_marks_drop_no_row(tmp_path, separator):
-    text = 'id,smiles,note\na,CCO,"first\nb,CCN,x\nc,CCC,vial 2"\nd,CCS,y\n'.replace(",", separator)
-    assert read(tmp_path, "a.tsv", text).ids == ["a", "b", "c", "d"]
+@pytest.mark.parametrize("separator", "\t,; ")
+def test_quotation_marks_around_whole_rows_have_two_readings(tmp_path, separator):
+    text = 'id,smiles,note\na,CCO,"first\nb,CCN,x\nc,CCC,2"\nd,CCS,y\n'.replace(",", separator)
+    with pytest.raises(FileFormatError, match=r"line 2: .* closes on line 4.*--quotes .*--no-quotes"):
+        read(tmp_path, "a.tsv", text)
+    assert read(tmp_path, "a.tsv", text, quotes=False).ids == ["a", "b", "c", "d"]
     assert read(tmp_path, "a.tsv", text, quotes=True).ids == ["a", "d"]
 
 
@@ -104,6 +107,15 @@ def test_an_extension_is_part_of_the_smiles(tmp_path, name, row, ids):
         assert not np.array_equal(found.to_dense(), morgan([smiles.split()[0]]))
 
 
+@pytest.mark.parametrize("name", ["a.smi", "a.txt"])
+def test_a_header_with_spaces_names_every_column(tmp_path, name):
+    assert read(tmp_path, name, "Smiles Match Source\nCCO a b\nCCN c d\n").ids == ["a", "c"]
+    assert read(tmp_path, name, 'Smiles Note ID\nCCO "two words" a\nCCN x b\n').ids == ["a", "b"]
+    for header in ("Smiles Match Source", "Smiles Note ID"):
+        with pytest.raises(FileFormatError, match="line 2: the row has 4 cells where 3 are expected"):
+            read(tmp_path, name, f"{header}\nCCO two words a\nCCN x b\n")
+
+
 def test_unused_cells_may_be_huge_or_not_text(tmp_path):
     rows = [b"id,smiles,note \xb5", b"a,CCO,5 \xb5M", b'b,CCN,"' + b"x" * 200_000 + b'"', b"c,CCC," + b"y" * 200_000]
     assert read(tmp_path, "a.csv", b"\n".join(rows)).ids == ["a", "b", "c"]
@@ -118,7 +130,7 @@ def test_other_encodings_are_stated(tmp_path, encoding):
 
 
 def test_no_number_of_comments_hides_a_molecule(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TOP_COMMENTS", 5)
+    monkeypatch.setattr(columns, "MAX_TOP_COMMENTS", 5)
     for comment in ("#x\n", "# x\n"):
         assert read(tmp_path, "a.txt", comment * 9 + "CCO a\n").ids == ["a"]
         assert read(tmp_path, "a.csv", comment * 9).ids == []

@@ -13,7 +13,7 @@ from ...fingerprints import Fingerprints, bits
 from ...fingerprints.planes import to_planes
 from ...rows import Vectors
 from ...runtime.threads import spans
-from ..atomic import open_output
+from ..output import open_output
 from ..source import PathLike
 from .archive import ArchiveWriter
 from .ids import IDS_AT_ONCE, IdWriter, kind_of

@@ -1,17 +1,121 @@
-"""`gpusim cluster` and `gpusim pick`."""
+"""The commands that compare every row of a file: `matrix`, `histogram`, `cluster` and `pick`."""
 
+from functools import partial
 from typing import Any
 
 import click
 import numpy as np
 
-from ..metrics import MetricOption
+from .. import plot as plots
+from ..io.output import TABLE_SUFFIXES, dump_computed, is_mappable
+from ..io.source import format_suffix
+from ..metrics import MetricOption, resolve
 from ..neighbors import butina, leader, maxmin
 from ..plot import similarity_heatmap
-from ..reductions import silhouette
+from ..reductions import silhouette, similarity_histogram
+from ..rows import as_operands
+from ..runtime.limits import require_memory
+from ..similarity import pairwise_distance, pairwise_similarity
 from .inputs import InputFiles, concatenated, input_options, naming_files, numbered
 from .options import INPUT, compute_options, k_option, output_option, plot_option, threshold_option
 from .outputs import destination, show_progress
+
+TOO_LARGE_ADVICE = "Write it with -o OUT.npy, which needs only disk space, or use `gpusim search`."
+
+
+@click.command()
+@click.argument("file", type=INPUT)
+@click.argument("other", metavar="[FILE]", type=INPUT, required=False)
+@output_option
+@click.option("--distance", is_flag=True, help="Write 1 - similarity.")
+@click.option(
+    "--dtype", type=click.Choice(["float32", "float64"]), help="Precision.  [default: float64; float32 for such input]"
+)
+@plot_option("Also draw the similarities, with like rows together.")
+@compute_options
+@input_options
+def matrix(
+    file: str,
+    other: str | None,
+    output: str,
+    distance: bool,
+    dtype: str | None,
+    plot: str | None,
+    metric: MetricOption,
+    device: str,
+    **reading: Any,
+) -> None:
+    """Score every row against every row, of one file or of two.
+
+    The result is a table with ids, or with -o OUT.npy an array, which may be larger than memory.
+    """
+    files = InputFiles(reading, file, other)
+    with destination(output, file, other, plot=plot, suffixes=(*TABLE_SUFFIXES, ".npy")) as out:
+        x, y = files.whole(file), files.whole(other) if other else None
+        shape = (len(x.rows), len((y or x).rows))
+        with naming_files(metric, x, y):
+            score_type = np.dtype(dtype or as_operands(x.sample, y and y.sample, resolve(metric)).dtype)
+            compute = partial(
+                pairwise_distance if distance else pairwise_similarity,
+                x.rows,
+                y and y.rows,
+                metric=metric,
+                dtype=score_type,
+                device=device,
+                progress=show_progress(),
+            )
+            is_array = format_suffix(output) == ".npy"
+            if not (is_array and is_mappable(out.file)):
+                n_bytes = shape[0] * shape[1] * score_type.itemsize
+                require_memory(n_bytes, f"a {shape[0]:,} × {shape[1]:,} matrix", TOO_LARGE_ADVICE)
+            out.draw(similarity_heatmap, x.rows, Y=y and y.rows, metric=metric, device=device)
+            if is_array:
+                dump_computed(out.file, shape, score_type, compute)
+            else:
+                out.write_columns(["id", *map(str, (y or x).ids.tolist())], [x.ids, compute()])
+
+
+def _bins(text: str) -> int | list[float]:
+    try:
+        return [float(edge) for edge in text.split(",")] if "," in text else int(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is neither a whole number nor edges such as 0,0.4,0.7,1") from None
+
+
+@click.command()
+@click.argument("file", type=INPUT)
+@click.argument("other", metavar="[FILE]", type=INPUT, required=False)
+@click.option(
+    "--bins", type=_bins, default="100", metavar="N", show_default=True, help="Their number, or edges: 0,0.4,0.7,1."
+)
+@output_option
+@plot_option("Also draw the histogram.")
+@compute_options
+@input_options
+def histogram(
+    file: str,
+    other: str | None,
+    bins: int | list[float],
+    output: str,
+    plot: str | None,
+    metric: MetricOption,
+    device: str,
+    **reading: Any,
+) -> None:
+    """Count the pairs at each similarity, within one file or between two.
+
+    Within one file, each pair counts once. A bin holds its lower edge, and the last bin both. The last column
+    counts a bin with all those above it: the pairs that a threshold at its lower edge would find.
+    """
+    files = InputFiles(reading, file, other)
+    with destination(output, file, other, plot=plot) as out:
+        x, y = files.whole(file), files.whole(other) if other else None
+        with naming_files(metric, x, y):
+            counts, edges = similarity_histogram(
+                x.rows, y and y.rows, bins=bins, metric=metric, device=device, progress=show_progress()
+            )
+        out.draw(plots.similarity_histogram, counts, edges, name=f"{resolve(metric).name} similarity")
+        out.write_table({"from": edges[:-1], "to": edges[1:], "pairs": counts, "at_least": counts[::-1].cumsum()[::-1]})
 
 
 @click.command()
