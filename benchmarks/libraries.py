@@ -132,7 +132,9 @@ def first_answer(options: Options) -> Iterator[Row]:
 
     their_code = _query_code(options, peers, FPSIM2_QUERY)
     yield race(job, ours, "FPSim2, from its own file", lambda: run_python(their_code), _same_top, 5)
-    yield race(job, ours, "import numpy", lambda: run_python("import numpy"), lambda *_: True, 1 / 2.5)
+    floor = "import numpy", lambda: run_python("import numpy"), lambda *_: True
+    yield race(job, ours, *floor, 1 / 2.5)
+    yield race("a new process: import gpusim", lambda: run_python("import gpusim"), *floor, 1 / 1.5)
     yield Row("its peak memory", peak_megabytes(code), "limit", 200, unit="MB")
     _evict(path)
     read = int(ours(code + READ_BYTES).split()[-1])

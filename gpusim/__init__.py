@@ -1,87 +1,29 @@
 """Exact, fast similarity of vectors and of clusterings, on NumPy and CuPy."""
 
-from .clusterings import (
-    Comparison,
-    FowlkesMallowsCurve,
-    Matching,
-    PairCounts,
-    Table,
-    compare_clusterings,
-    confmat,
-    fowles_mallows_index,
-    fowlkes_mallows_curve,
-    fowlkes_mallows_index,
-    norm_confmat,
-    pairwise_agreement,
-)
-from .fingerprints import CountFingerprints, Fingerprints
-from .fingerprints.molecules import fingerprint_molecules
-from .io import load, read_fps, read_sdf, read_smiles, write_fps
-from .metrics import Metric, Tversky
-from .neighbors import ButinaClusters, Neighbors, TopK, butina, leader, maxmin, threshold_search, top_k
-from .reductions import silhouette, similarity_histogram, similarity_operator
-from .rows import Vectors
-from .runtime.threads import get_num_threads, set_num_threads
-from .similarity import (
-    continuous_dice,
-    cosine,
-    dice,
-    modified_tanimoto,
-    paired_similarity,
-    pairwise_distance,
-    pairwise_similarity,
-    pairwise_similarity_bit,
-    scaled_similarity_matrix,
-    tanimoto,
-)
+from typing import Any
+
+import lazy_loader
+
+from .container import Container as _Container
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "ButinaClusters",
-    "Comparison",
-    "CountFingerprints",
-    "Fingerprints",
-    "FowlkesMallowsCurve",
-    "Matching",
-    "Metric",
-    "Neighbors",
-    "PairCounts",
-    "Table",
-    "TopK",
-    "Tversky",
-    "Vectors",
-    "butina",
-    "compare_clusterings",
-    "confmat",
-    "continuous_dice",
-    "cosine",
-    "dice",
-    "fingerprint_molecules",
-    "fowles_mallows_index",
-    "fowlkes_mallows_curve",
-    "fowlkes_mallows_index",
-    "get_num_threads",
-    "leader",
-    "load",
-    "maxmin",
-    "modified_tanimoto",
-    "norm_confmat",
-    "paired_similarity",
-    "pairwise_agreement",
-    "pairwise_distance",
-    "pairwise_similarity",
-    "pairwise_similarity_bit",
-    "read_fps",
-    "read_sdf",
-    "read_smiles",
-    "scaled_similarity_matrix",
-    "set_num_threads",
-    "silhouette",
-    "similarity_histogram",
-    "similarity_operator",
-    "tanimoto",
-    "threshold_search",
-    "top_k",
-    "write_fps",
-]
+# The public names are listed in __init__.pyi. Each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in __all__ if name != "io"]  # or `import *` would hide Python's own
+
+
+def _write_library(*arguments: Any) -> None:
+    from .io import write_library
+
+    write_library(*arguments)
+
+
+def _prepare(*arguments: Any) -> None:
+    from .neighbors.prepare import prepare
+
+    prepare(*arguments)
+
+
+# `save` and `prepare` need layers above the containers, so they are connected here, and no import points up.
+_Container._write_library, _Container._prepare = _write_library, _prepare

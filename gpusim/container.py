@@ -14,6 +14,13 @@ from .fp_types import require_one_type
 if TYPE_CHECKING:
     from .metrics import MetricOption
 
+# What tab completion offers. The other attributes are for the engines.
+PUBLIC_NAMES = {
+    *("shape", "ids", "fp_type", "device", "nbytes", "to", "concatenate", "prepare", "save"),
+    *("from_dense", "from_packed", "from_rdkit", "to_dense", "to_scipy"),
+    *("n_bits", "counts", "words", "indptr", "keys", "values", "data"),
+}
+
 Prepared = TypeVar("Prepared")
 Arrays = tuple[Array, ...]
 Ids = Sequence[Any] | None
@@ -27,10 +34,19 @@ class StoredIds(Sequence[Any]):
         """The ids of these rows, none negative."""
 
 
-class Container:
+def _public(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name in PUBLIC_NAMES or name.startswith("__")]
+
+
+class _ListsPublicNames(type):
+    def __dir__(cls) -> list[str]:
+        return _public(super().__dir__())
+
+
+class Container(metaclass=_ListsPublicNames):
     """Rows of one width, on the host or on a GPU. A subclass says only how its arrays hold them.
 
-    It is no `ABC`, whose slower `isinstance` would show in a small search.
+    It is not an `ABC`, whose slower `isinstance` would show in a small search.
     """
 
     unit: ClassVar[str] = "features"  # what the width counts
@@ -40,12 +56,15 @@ class Container:
     shape: tuple[int, int]
     ids: Ids
     fp_type: str | None
-    # For part of a saved library on Dask: it weighs nothing there, and workers pass on this call in place of the rows.
+    # Set on a part of a saved library that a Dask worker has opened: pickling sends this call instead of the rows.
     reopen: Callable[[], "Container"] | None = None
     _prepared: dict[Hashable, Any]
+    # Set by gpusim/__init__.py.
+    _write_library: ClassVar[Callable[..., None]]
+    _prepare: ClassVar[Callable[..., None]]
 
     def _hold(self, *arrays: Array) -> int:
-        """Keep these arrays, whose values are valid, and give the number of rows in them."""
+        """Store these arrays, which are already validated, and return their number of rows."""
         raise NotImplementedError
 
     @property
@@ -69,7 +88,7 @@ class Container:
 
     @classmethod
     def assemble(cls, arrays: Arrays, width: int, ids: Ids = None, fp_type: str | None = None) -> Self:
-        """A container that takes over valid arrays and ids, with no copy and no look at their values."""
+        """A container of arrays and ids that are known to be valid. Nothing is copied or checked."""
         self = cls.__new__(cls)
         self._set(arrays, width, ids, fp_type)
         return self
@@ -122,11 +141,15 @@ class Container:
     def _like(self, arrays: Arrays, ids: Ids) -> Self:
         return self.kind().assemble(arrays, self.shape[1], ids, self.fp_type)
 
+    def __dir__(self) -> list[str]:
+        return _public(super().__dir__())
+
     def __repr__(self) -> str:
         return f"<{self.kind().__name__}: {len(self):,} × {self.shape[1]:,} {self.unit} on {self.device}>"
 
     def __sizeof__(self) -> int:
-        # Dask weighs data by this. A search's layout is as large as the rows, and a short id about 64 bytes.
+        # Dask's memory accounting reads this. A search's layout is as large as the rows, a short id takes about
+        # 64 bytes, and a part that can be reopened from its file counts as nothing.
         return 0 if self.reopen else 2 * self.nbytes + 64 * len(self.ids or ())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -160,29 +183,25 @@ class Container:
             return self if arrays[0] is self.anchor else self._like(arrays, self.ids)
 
     def prepare(self, metric: "MetricOption" = "tanimoto", *, device: DeviceOption = None) -> Self:
-        """Lay out the rows and ready the kernels now, so that no later search with `metric` stalls. Returns self.
+        """Index the rows and load the kernels now, so that no later search with `metric` waits. Returns self.
 
         That takes seconds the first time on a machine, and a fraction of one once the kernels are cached.
         """
-        from .neighbors.prepare import prepare
-
-        prepare(self, metric, device)
+        Container._prepare(self, metric, device)
         return self
 
     def without_ids(self) -> Self:
-        """The same rows, and what is prepared for them, with no ids to carry along."""
+        """A view of the same rows, and of what is prepared for them, without the ids."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), ids=None, reopen=None)
         return twin
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rows, ids and type to a .gpusim file, whole or not at all. `gpusim.load` opens it."""
-        from .io.saved import write_library
-
-        write_library(path, [self])
+        Container._write_library(path, [self])
 
     def prepared(self, key: Hashable, build: Callable[[Self], Prepared]) -> Prepared:
-        """`build(self)`, computed once: where engines keep their own layout of the rows."""
+        """`build(self)`, cached under `key`. Engines keep their own layouts of the rows here."""
         if key not in self._prepared:
             self._prepared[key] = build(self)
         return self._prepared[key]

@@ -1,6 +1,10 @@
 import doctest
 import inspect
 import re
+import rlcompleter
+import subprocess
+import sys
+from itertools import count, takewhile
 from pathlib import Path
 
 import pytest
@@ -31,3 +35,27 @@ def test_the_manuals_examples_run(page, monkeypatch, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_names_are_imported_on_first_use():
+    code = """
+import sys, gpusim
+assert not {"gpusim.engines", "gpusim.io", "gpusim.clusterings"} & set(sys.modules)
+assert {"top_k", "io"} <= set(dir(gpusim)) and "io" not in gpusim.__all__
+assert issubclass(gpusim.io.FileFormatError, ValueError) and not hasattr(gpusim, "absent")
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_tab_completion_of_containers_offers_only_documented_names(tmp_path):
+    bits = gpusim.Fingerprints.from_dense([[1, 0]])
+    bits.save(tmp_path / "a.gpusim")
+    counts, reals = gpusim.CountFingerprints.from_dense([[2]]), gpusim.Vectors([[0.5]])
+    for rows in bits, gpusim.load(tmp_path / "a.gpusim"), counts, reals:
+        manual = (ROOT / "docs/reference.md").read_text() + rows.kind().__doc__
+        completer = rlcompleter.Completer({"rows": rows})
+        offered = takewhile(bool, (completer.complete("rows.", state) for state in count()))
+        names = {text.removeprefix("rows.").rstrip("()") for text in offered}
+        assert {"ids", "save", "shape"} <= names
+        assert not {"anchor", "arrays", "assemble", "prepared", "segments"} & names
+        assert [name for name in names if not re.search(rf"\b{name}\b", manual)] == []

@@ -82,7 +82,9 @@ def exclude_spheres(
     """
     sizes = np.diff(graph.indptr)
     weights = np.ones(len(sizes), np.int64) if weights is None else weights
-    seconds = pricing.estimate(steps=100 * int(np.count_nonzero(sizes)) + len(graph.indices))  # a row moves through the heap
+    seconds = pricing.estimate(
+        steps=100 * int(np.count_nonzero(sizes)) + len(graph.indices)
+    )  # a row moves through the heap
     merged = np.flatnonzero(weights > 1)
     _weigh_neighbors.if_worthwhile(pricing.estimate(steps=(sizes[merged] + 10).sum()))(graph, weights, merged, sizes)
     queue = np.flatnonzero(sizes)
