@@ -56,7 +56,7 @@ constant = cache(Constant)
 
 
 def _kinds(arguments: tuple[Any, ...]) -> Hashable:
-    """A quick stand-in for `numba.typeof`: equal kinds have equal types."""
+    """A cache key that is quicker than `numba.typeof`: arguments with equal keys have equal types."""
     kinds: list[Any] = [type(arguments)]
     for argument in arguments:
         kind = type(argument)
@@ -82,7 +82,7 @@ def _source_digest(folder: Path) -> str:
 
 
 def _prune(cache_folder: Path, source: str) -> None:
-    """Delete the kernels of other sources, and the oldest of too many."""
+    """Delete kernels compiled from other versions of the source, and the oldest if there are too many."""
     with suppress(OSError):  # another process got there first
         files = sorted(cache_folder.glob("*.nb[ci]"), key=lambda file: file.stat().st_mtime)
         kept = [file for file in files if source in file.name][-MAX_CACHED_FILES:]
@@ -151,15 +151,11 @@ class Kernel:
                     ) from error
             return self._by_signature[signature]
 
-    def compiled_for(self, *arguments: Any) -> Callable[..., Any]:
-        """The machine code for arguments of exactly these types. Calling it checks nothing."""
+    def __call__(self, *arguments: Any) -> Any:
         kind = _kinds(arguments)
         if (compiled := self._by_kind.get(kind)) is None:
             compiled = self._by_kind[kind] = self._compiled(arguments)
-        return compiled
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.compiled_for(*arguments)(*arguments)
+        return compiled(*arguments)
 
     def or_python(self, *arguments: Any) -> Any:
         """Run the function compiled, or as it stands if it does not compile."""

@@ -84,7 +84,7 @@ def test_any_rows_and_any_formula():
 
 
 def test_single_queries_do_not_disturb_each_other(monkeypatch):
-    """A library reuses the last one's buffers, whatever the next one's k, metric, density and thread."""
+    """Threads share one library, with different k, metrics and densities."""
     monkeypatch.setenv("GPUSIM_ENGINE", "cpu")
     library, random = Fingerprints.from_dense(BITS[:1500]), np.random.default_rng(1)
     metrics = ["tanimoto", gpusim.Tversky(0.75, 0.25), gpusim.Tversky(0.25, 1)]

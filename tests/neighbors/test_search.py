@@ -45,9 +45,9 @@ def test_every_bit_metric(engine, metric):
 
 @pytest.mark.parametrize("seed", range(14))
 def test_pruning_never_changes_a_result(kernels, seed, monkeypatch):
-    from gpusim.engines.cpu import scan
+    from gpusim.engines.cpu import layout
 
-    monkeypatch.setattr(scan, "THREAD_WORK", 100)
+    monkeypatch.setattr(layout, "THREAD_WORK", 100)
     random = np.random.default_rng(seed)
     monkeypatch.setenv("GPUSIM_NUM_THREADS", str(1 + seed % 3))
     metric = [*BIT_METRICS, Tversky(0, 1), Tversky(2, 0)][seed % 7]

@@ -1,11 +1,11 @@
 """The `cpu` engine: the product of packed bits, in Numba.
 
-Popcount spends the same on every pair, whichever bits are set. Here the library is stored as bit planes
-(`layout`), so a query adds up only the planes of its own bits, for 512 rows at a time (`scan`, with the
-primitives of `simd`). `reductions` turns those counts into scores or hits, through `formula`; `tiles` and `search`
-share out the work.
+Popcount takes the same time for every pair, whichever bits are set. Here the library is stored as bit planes
+(`layout`, or `mapped` for a saved one), so a query adds up only the planes of its own bits, for 512 rows at a time
+(`scan`, with the primitives of `simd`). `formula` turns those counts into scores, and `matches` adds the rare features
+of count fingerprints. `tiles` and `search` divide the work among threads.
 
-`steps` and `integer_dots` also compile the `gemm` engine's steps, for real vectors.
+`steps` compiles the `gemm` engine's steps, for real vectors.
 """
 
 import numpy as np

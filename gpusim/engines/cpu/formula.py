@@ -18,7 +18,7 @@ from .simd import has_feature
 
 
 class KernelFormula(NamedTuple):
-    """A metric as a kernel argument. The dtype of `constants`, `(n, *parameters)`, is the arithmetic's."""
+    """A metric as a kernel argument. `constants` is `(n, *parameters)`, and its dtype sets the precision."""
 
     score: Constant
     ceiling: Constant
@@ -38,7 +38,7 @@ def score(formula: KernelFormula, xy: float, xx: float, yy: float) -> float:
 
 @helper
 def ceiling(formula: KernelFormula, count: int, xx: int, fewest: int, most: int) -> float:
-    """See `Metric.ceiling`."""
+    """An upper bound on the score; see `Metric.ceiling`."""
     return _evaluate(formula.ceiling, (count, xx, fewest, most), formula.constants)
 
 

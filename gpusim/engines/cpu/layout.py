@@ -1,4 +1,4 @@
-"""How the `cpu` engine lays out its two sides.
+"""How the `cpu` engine lays out its two sides, and divides them among threads.
 
 The library is transposed, in blocks of 512 rows: one plane for each bit position, then a plane of zeros.
 A query is the list of planes to add up: those of its set bits or, if they are the majority, of its clear bits.
@@ -14,7 +14,7 @@ from ...fingerprints import CountFingerprints, Fingerprints
 from ...fingerprints.bits import WORD_BITS
 from ...runtime.intrinsics import popcount
 from ...runtime.jit import Constant, Kernel, constant, helper
-from ...runtime.threads import run_tasks, spans
+from ...runtime.threads import get_num_threads, run_tasks, spans
 from ..counts.tails import Index
 from ..counts.vocabulary import vocabulary_of
 from .matches import Matches, NoMatches, matches_of
@@ -27,7 +27,12 @@ NOT_IN_LIBRARY = -(1 << 62)
 ENDLESS = 1 << 32
 NO_ROW = -1  # at the spare positions of a saved library's last block
 
-PlaneLists = tuple[Array, int, Array, Array]
+# Work is counted in planes added, about a nanosecond each.
+THREAD_WORK = 300_000  # less is not worth waking a thread
+REDUCE_WORK = 64  # for each query and block, besides its planes
+MIN_TASK_QUERIES, MAX_TASK_OFFSETS = 128, 1 << 19
+
+PlaneLists = tuple[Array, int, Array, Array]  # `n_set`, `n_words`, `starts` and `offsets` of the `Queries`
 
 
 class Planes(NamedTuple):
@@ -44,14 +49,14 @@ class BitOrder(NamedTuple):
 
 
 class Queries(NamedTuple):
-    counts: np.ndarray  # int32: xx
-    n_set: np.ndarray  # the set bits, which for count fingerprints are just the head's
+    counts: np.ndarray  # int32 popcounts, which are the formula's xx
+    n_set: np.ndarray  # the set bits; for count fingerprints, only those of the frequent features
     starts: np.ndarray  # where each query's list begins in `offsets`; lists are padded with the zero plane
     offsets: np.ndarray  # uint32 offsets of planes within a block, in words
     position: int  # the first query's place in the library, which the others follow; or NOT_IN_LIBRARY
     triangle: bool  # pair each query only with the positions after its own
-    n_words: int  # of a row; or, to list only set bits, `ENDLESS`
-    depth: Constant  # of the counter
+    n_words: int  # in a row; or `ENDLESS`, so that no query lists its clear bits
+    depth: Constant  # the binary digits of the counter
     matches: Matches | NoMatches
 
 
@@ -81,7 +86,7 @@ def _counts(fingerprints: Fingerprints) -> np.ndarray:
 
 
 def counts_of(fingerprints: Fingerprints) -> np.ndarray:
-    """`fingerprints.counts`, made faster than NumPy can."""
+    """`fingerprints.counts`, by a kernel: NumPy's popcount would take longer than a few queries do."""
     return fingerprints.prepared("counts", _counts)
 
 
@@ -128,7 +133,7 @@ def planes_of(fingerprints: Fingerprints, rows: np.ndarray) -> Planes:
 
 
 def planes_of_counts(counted: CountFingerprints, rows: np.ndarray) -> tuple[Planes, Index]:
-    """The given rows' heads as planes, with the rows' totals for counts; and their tails."""
+    """The frequent features of these rows as planes, with the rows' totals as counts; and an index of the rare ones."""
     library = _empty_planes(rows, vocabulary_of(counted).n_bits // WORD_BITS, counted.counts)
 
     def take_head(span: slice, head: Fingerprints) -> None:
@@ -143,7 +148,7 @@ def by_count(fingerprints: Fingerprints) -> np.ndarray:
 
 
 def searchable(fingerprints: Fingerprints) -> tuple[Planes, BitOrder]:
-    """A library whose blocks have narrow ranges of counts, and the bit order that rules rows out soonest."""
+    """The library sorted by popcount, which tightens each block's bound, and the bit order that prunes soonest."""
     library = planes_of(fingerprints, by_count(fingerprints))
     return library, _order_in(library)
 
@@ -168,7 +173,7 @@ def bit_order(frequency: np.ndarray) -> BitOrder:
 
 
 @Kernel
-def list_planes(
+def _list_planes(
     words: Array, rows: Array, lists: PlaneLists, order: BitOrder | None, group: int, ranked: Array
 ) -> None:
     (counts, listed_words, starts, offsets), n_words, end = lists, words.shape[1], 0
@@ -220,22 +225,8 @@ def list_lengths(fingerprints: Fingerprints) -> tuple[int, float]:
 
 @cache
 def counter_depth(longest: int) -> int:
-    """Planes enough to count past the longest list and its padding."""
+    """The binary digits that a counter needs for the longest list and its padding."""
     return next(depth for depth in (8, 12, 16) if longest + group_size(depth) < 1 << depth)
-
-
-def empty_queries(
-    counts: np.ndarray, longest: int, depth: int, n_words: int, position: int = NOT_IN_LIBRARY, triangle: bool = False
-) -> Queries:
-    """Room for the lists of rows with these counts."""
-    starts = np.empty(len(counts) + 1, np.int64)
-    offsets = np.empty(len(counts) * (longest + group_size(depth)) + LISTED_AT_ONCE, np.uint32)
-    return Queries(counts, counts, starts, offsets, position, triangle, n_words, constant(depth), NoMatches())
-
-
-def lists_in(queries: Queries) -> PlaneLists:
-    """What `list_planes` takes, so that one variant of it serves every depth."""
-    return queries.n_set, queries.n_words, queries.starts, queries.offsets
 
 
 def queries_of(
@@ -246,17 +237,23 @@ def queries_of(
     triangle: bool = False,
     is_head: bool = False,
 ) -> Queries:
-    """The given rows as lists of planes. A library of heads does not know their counts, so none lists clear bits."""
+    """These rows as lists of planes.
+
+    `is_head` marks the frequent features of count fingerprints. Those never list their clear bits, which would need
+    the library's popcounts, where it stores totals.
+    """
     counts, n_words = counts_of(fingerprints)[rows], fingerprints.words.shape[1]
     longest = int(counts.max()) if is_head else list_lengths(fingerprints)[0]
     depth = counter_depth(longest)
-    queries = empty_queries(counts, longest, depth, ENDLESS if is_head else n_words, position, triangle)
-    list_planes(fingerprints.words, rows, lists_in(queries), order, group_size(depth), np.empty(n_words, np.uint64))
-    return queries
+    starts = np.empty(len(counts) + 1, np.int64)
+    offsets = np.empty(len(counts) * (longest + group_size(depth)) + LISTED_AT_ONCE, np.uint32)
+    listed_words, ranked = ENDLESS if is_head else n_words, np.empty(n_words, np.uint64)
+    _list_planes(fingerprints.words, rows, (counts, listed_words, starts, offsets), order, group_size(depth), ranked)
+    return Queries(counts, counts, starts, offsets, position, triangle, listed_words, constant(depth), NoMatches())
 
 
 class CountQueries:
-    """Count fingerprints, split as a library was."""
+    """Count fingerprints as queries, split into the library's frequent and rare features."""
 
     def __init__(self, counted: CountFingerprints, index: Index) -> None:
         self.totals, self.lists = counted.counts, index.lists
@@ -267,3 +264,22 @@ class CountQueries:
         matches = matches_of(self.lookups, self.lists, rows, positions, int(self.n_matches[rows].sum()))
         queries = queries_of(self.head, rows, order, position, triangle, is_head=True)
         return queries._replace(counts=self.totals[rows].astype(np.int32), matches=matches)
+
+
+def block_work(longest: int) -> int:
+    return longest // 2 + REDUCE_WORK
+
+
+def threads_worth(n_queries: int, n_blocks: int, longest: int) -> int:
+    worth = n_queries * (n_blocks + 4) * block_work(longest) // THREAD_WORK
+    return 1 if worth < 2 else min(worth, get_num_threads())
+
+
+def share_out(n_queries: int, n_blocks: int, longest: int, most: int, split_library: bool = True) -> tuple[int, int]:
+    """The queries in a task, at `most`; and into how many stripes to split the library, if the queries are few."""
+    most = max(1, min(most, MAX_TASK_OFFSETS // (longest + 1)))
+    threads, n_tasks = threads_worth(n_queries, n_blocks, longest), -(-n_queries // most)
+    # Long tasks use each block many times while it is in cache, so the library is split before they shrink.
+    if split_library and n_queries < MIN_TASK_QUERIES * threads <= MIN_TASK_QUERIES * n_blocks:
+        return -(-n_queries // n_tasks), threads
+    return -(-n_queries // (-(-n_tasks // threads) * threads)), 1

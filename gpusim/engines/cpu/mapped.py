@@ -112,15 +112,15 @@ class Window:
         middle = int(segment.runs[segment.runs[:, 0] < self.typical_count, 1].sum()) // LANES
         return sorted(spans(-(-len(segment) // LANES), self.n_blocks), key=lambda span: abs(span.start - middle))
 
-    def slide(self, lane: int, n_lanes: int) -> Iterator[int]:
-        """Fill `planes` with each stretch of this lane's share in turn, and give its number of blocks."""
+    def slide(self, stripe: int, n_stripes: int) -> Iterator[int]:
+        """Fill `planes` with each group of blocks in this stripe in turn, and give its number of blocks."""
         segments = self.library.segments
         for number, segment in enumerate(segments):
             for coming in segments[number : number + 2]:
                 coming.fetch(self.used, with_order=True)
             first_row = number * self.library.segment_rows
             for span in self._spans(segment):
-                if (number + span.start // self.n_blocks) % n_lanes == lane:
+                if (number + span.start // self.n_blocks) % n_stripes == stripe:
                     _copy_planes(segment.planes, self.used, span.start, span.stop, self.planes.planes)
                     if not _describe_lanes(segment.order, segment.runs, span.start, span.stop, first_row, self.planes):
                         raise segment.source.damaged("a row number is out of range")

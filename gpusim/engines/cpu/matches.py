@@ -1,4 +1,7 @@
-"""The tails of count fingerprints inside the tile loop: each query's matches, sorted by the library's blocks."""
+"""The rare features of count fingerprints, inside the tile loop.
+
+A *match* is a rare feature that a query shares with a library row. Each query's matches are sorted by block.
+"""
 
 from typing import NamedTuple
 
@@ -15,14 +18,14 @@ MAX_TASK_MATCHES = 1 << 24
 
 
 class NoMatches(NamedTuple):
-    """Bits have no tail."""
+    """Stands in for `Matches` on bits, which have only planes."""
 
 
 class Matches(NamedTuple):
     starts: np.ndarray  # (queries, blocks + 2): where each block's matches begin
     words: np.ndarray
     first_block: int
-    sums: np.ndarray  # zeros, one for each lane, to work in
+    sums: np.ndarray  # scratch space: a zero for each lane
 
 
 @Kernel
@@ -67,7 +70,7 @@ def _first_from(places: np.ndarray, start: int, stop: int, position: int) -> int
 
 
 def matches_of(lookups: Lookups, lists: Lists, rows: np.ndarray, positions: slice, most: int) -> Matches:
-    """These queries' matches at these positions, of which there are at `most` so many."""
+    """These queries' matches at these positions of the library. `most` is an upper bound on their number."""
     first_block = positions.start // LANES
     starts = np.empty((len(rows), -(-positions.stop // LANES) - first_block + 2), np.uint32)
     matches = Matches(starts, np.empty(most, np.uint32), first_block, np.zeros(LANES, np.int32))
@@ -101,6 +104,6 @@ def _add_tail(matches: Matches, query: int, block: int, common: np.ndarray) -> N
         common[word % np.uint32(LANES)] += word >> LANE_BITS
 
 
-# The most that a query's tail shares with any one row of a block.
+# The largest count that a query's rare features share with any one row of a block.
 most_shared = by_type({Matches: _most_shared}, lambda matches, query, block: 0)
 add_tail = by_type({Matches: _add_tail}, lambda matches, query, block, common: None)

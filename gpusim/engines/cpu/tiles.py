@@ -10,10 +10,9 @@ from ..counts import counted
 from ..tiles import Shape, Tiles, condensed_offset
 from . import layout
 from .formula import KernelFormula, formula_for, score
-from .layout import Queries
+from .layout import MIN_TASK_QUERIES, Queries, share_out
 from .matches import MAX_TOTAL, most_queries
-from .reductions import Matrix
-from .scan import MIN_TASK_QUERIES, scan_blocks, share_out
+from .scan import Matrix, scan_blocks
 from .simd import LANES, flat_view, value_of
 
 # This much of the library is packed and transposed at a time.
@@ -29,7 +28,7 @@ FEW_BITS = 1 << 24  # of all pairs together
 THIN_TASK_WORDS = 1 << 20
 MAX_COUNT_COLUMNS = 256 * LANES
 
-Side = tuple[np.ndarray, np.ndarray]  # words and counts
+Side = tuple[np.ndarray, np.ndarray]  # packed words and popcounts
 
 
 def is_thin(job: Job) -> bool:
@@ -60,9 +59,9 @@ class PlaneTiles(_BitTiles):
         is_read = not (in_place and self.is_finite)
         most = max(MIN_TASK_QUERIES, (CACHED_ENTRIES if is_read else IN_PLACE_ENTRIES) // width)
         n_blocks = -(-width // LANES)
-        height, n_lanes = share_out(len(self.job.x), n_blocks, self.longest, most)
-        n_lanes = n_lanes if in_place else max(n_lanes, -(-height * width // CACHED_ENTRIES))
-        return height, -(-n_blocks // n_lanes) * LANES
+        height, n_stripes = share_out(len(self.job.x), n_blocks, self.longest, most)
+        n_stripes = n_stripes if in_place else max(n_stripes, -(-height * width // CACHED_ENTRIES))
+        return height, -(-n_blocks // n_stripes) * LANES
 
     def load(self, panel: slice) -> None:
         y, first = packed_span(self.job.y, panel)
@@ -91,7 +90,7 @@ class PlaneTiles(_BitTiles):
 
 
 class CountPlaneTiles(PlaneTiles):
-    """Splitting count fingerprints takes longer than a small matrix does, so the library keeps its layout."""
+    """Count fingerprints. Laying them out takes longer than a small matrix does, so the library keeps its layout."""
 
     def __init__(self, job: Job, dtype: np.dtype) -> None:
         _BitTiles.__init__(self, job, dtype)
@@ -127,7 +126,7 @@ def _popcount_pairs(
                 for word in range(value_of(n_words)):
                     total += popcount(words[word] & others[column, word])
                 common[column] = total
-            for column in range(width):  # apart, so that the divisions vectorise
+            for column in range(width):  # a loop of its own, so that the divisions vectorise
                 scores[column] = score(formula, common[column], xx[row], counts[column])
 
 
@@ -136,7 +135,7 @@ class PopcountTiles(_BitTiles):
         super().__init__(job, dtype)
         for rows in job.x, job.y:
             if isinstance(rows, Fingerprints):
-                layout.counts_of(rows)  # once, before the threads ask
+                layout.counts_of(rows)  # cache them before the threads start
 
     def shape(self, in_place: bool = False) -> Shape:
         n_words = -(-self.job.x.shape[1] // 64)
