@@ -110,7 +110,7 @@ def test_bad_input(ax, draw, message):
 
 
 def test_a_sample_does_not_brighten_the_diagonal(ax, monkeypatch):
-    monkeypatch.setattr("gpusim.plot.heatmap.MAX_SAMPLE", 40)
-    monkeypatch.setattr("gpusim.plot.heatmap.MAX_PIXELS", 10)
+    monkeypatch.setattr("gpusim.plot.similarities.MAX_SAMPLE", 40)
+    monkeypatch.setattr("gpusim.plot.similarities.MAX_PIXELS", 10)
     plot.similarity_heatmap(np.eye(400), np.zeros(400, int), ax=ax)
     np.testing.assert_allclose(ax.images[0].get_array(), np.eye(10) / 40, rtol=1e-5)  # the means of the whole matrix

@@ -1,27 +1,40 @@
 """How alike are two clusterings: every score is a formula over one contingency table.
 
-`inputs` turns each accepted form into integer codes, `tables` counts pairs of codes into a `Table`, and `scores`
-reads it. Scores use only how often each size and count occurs, so they are the same to the last bit for a dense
-or a sparse table, on either array module, built at once or summed from chunks.
+Start with `contingency`: the table is a bincount of encoded label pairs.
+
+- Input: `forms` tells label vectors, label images and lists of clusters apart. `labels` encodes labels as integers,
+  and `groups` does that for lists of clusters.
+- Counting: `contingency` counts pairs of codes into a `table`, and `accelerated` has faster ways to the same counts.
+  `special` then sets the `noise` and `ignore` labels apart.
+- Results: `comparison` reads the formulas of `scores` and a `matching` from the table. `confusion` has Soprano's
+  functions, `agreement` compares many clusterings, and `dendrograms` two trees.
+
+Scores use only how often each size and count occurs, so they are the same to the last bit for a dense or a sparse
+table, on NumPy or CuPy, built at once or summed from chunks.
 """
 
+from .agreement import pairwise_agreement
+from .comparison import SCORES, Comparison, compare_clusterings
 from .confusion import confmat, fowles_mallows_index, fowlkes_mallows_index, norm_confmat
-from .dendrograms.curve import FowlkesMallowsCurve, fowlkes_mallows_curve
-from .scores.agreement import pairwise_agreement
-from .scores.comparison import SCORES, Comparison, compare_clusterings
-from .scores.matching import Matching
-from .scores.pairs import PairCounts
-from .tables.contingency import contingency_table, sum_tables
-from .tables.special import set_apart
-from .tables.table import Table
+from .contingency import contingency_table
+from .dendrograms import FowlkesMallowsCurve, fowlkes_mallows_curve
+from .forms import Clustering, by_cluster
+from .labels import Label
+from .matching import Matching
+from .scores import PairCounts
+from .special import set_apart
+from .table import Table, sum_tables
 
 __all__ = [
     "SCORES",
+    "Clustering",
     "Comparison",
     "FowlkesMallowsCurve",
+    "Label",
     "Matching",
     "PairCounts",
     "Table",
+    "by_cluster",
     "compare_clusterings",
     "confmat",
     "contingency_table",

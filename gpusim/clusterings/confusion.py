@@ -1,4 +1,4 @@
-"""The three functions that users of Soprano call, with its names and arguments."""
+"""The three functions that users of Soprano call, with its names and arguments. `contingency` does the counting."""
 
 from typing import TYPE_CHECKING
 
@@ -7,16 +7,19 @@ import numpy as np
 from .. import backend
 from ..backend import Array
 from ..runtime.threads import spans
-from .inputs import Clustering, Codes, Groups, Inputs, Label
-from .scores.comparison import Comparison
-from .tables.contingency import table_of, tabulate
-from .tables.special import set_apart
-from .tables.table import require_dense_room
+from .comparison import Comparison
+from .contingency import contingency_table, tabulate
+from .forms import Clustering, Inputs
+from .groups import Groups
+from .labels import Codes, Label
+from .special import set_apart
+from .table import moved, require_dense_room
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-BLOCK_CELLS = 1 << 15
+CACHED_CELLS = 1 << 15
+SCRATCH_BYTES_PER_CELL = 24
 
 
 def _membership_matrix(clustering: Codes | Groups, n_items: int) -> "csr_array":
@@ -38,8 +41,9 @@ def _counts_and_sizes(inputs: Inputs) -> tuple[Array, Array, Array]:
     """The dense table, and the sizes of each side's clusters."""
     (a, b), n_items = inputs.allowing_overlap()
     if isinstance(a, Codes) and isinstance(b, Codes):
-        table = tabulate(a, b).moved(inputs.placement.home)
+        table = moved(tabulate(a, b), inputs.placement.home)
         return table.toarray(), table.row_sizes, table.column_sizes
+    # Clusters that overlap have no codes. Their table is the product of the two membership matrices.
     rows, columns = _membership_matrix(a, n_items), _membership_matrix(b, n_items)
     require_dense_room(np, (rows.shape[0], columns.shape[0]))
     deliver = inputs.placement.deliver
@@ -84,7 +88,8 @@ def norm_confmat(clust1: Clustering, clust2: Clustering, *, device: backend.Devi
         row_sizes, column_sizes = (xp.maximum(side, 1).astype(np.float64) for side in sizes)
         # Each block of the result takes the place of its counts, so the matrix is held once.
         normalised = counts.view(np.float64)
-        for rows in spans(len(counts), (BLOCK_CELLS if xp is np else 256 * BLOCK_CELLS) // max(1, len(column_sizes))):
+        block_cells = CACHED_CELLS if xp is np else backend.n_that_fit(xp, counts.size, SCRATCH_BYTES_PER_CELL)
+        for rows in spans(len(counts), block_cells // max(1, len(column_sizes))):
             normalised[rows] = counts[rows] / xp.sqrt(row_sizes[rows, None] * column_sizes)
         return normalised
 
@@ -109,7 +114,8 @@ def fowlkes_mallows_index(
     >>> gpusim.fowlkes_mallows_index([[0, 1], [2, 3]], [[0, 1], [2], [3]])
     0.7071067811865476
     """
-    return Comparison(set_apart(table_of({"clust1": clust1, "clust2": clust2}, device), noise, ignore)).fowlkes_mallows
+    table = contingency_table(clust1, clust2, device=device, names=("clust1", "clust2"))
+    return Comparison(set_apart(table, noise, ignore)).fowlkes_mallows
 
 
 fowles_mallows_index = fowlkes_mallows_index

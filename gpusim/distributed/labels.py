@@ -10,8 +10,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array
-from ..clusterings import Comparison, Table, contingency_table, set_apart, sum_tables
-from ..clusterings.inputs import Clustering, Label
+from ..clusterings import Clustering, Comparison, Label, Table, contingency_table, set_apart, sum_tables
 from ..neighbors import ButinaClusters
 from .tasks import Delayed, merge_tree, task
 

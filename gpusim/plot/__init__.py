@@ -1,7 +1,6 @@
 """Pictures, with the `plot` extra. Each function takes a Matplotlib Axes, or makes one, and returns it."""
 
-from .agreement import confusion_matrix, fowlkes_mallows_curve
-from .heatmap import similarity_heatmap
-from .histogram import similarity_histogram
+from .clusterings import confusion_matrix, fowlkes_mallows_curve
+from .similarities import similarity_heatmap, similarity_histogram
 
 __all__ = ["confusion_matrix", "fowlkes_mallows_curve", "similarity_heatmap", "similarity_histogram"]

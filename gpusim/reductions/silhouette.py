@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import backend, engines
 from ..backend import Array, DeviceOption
-from ..clusterings.inputs import by_cluster
+from ..clusterings import by_cluster
 from ..engines import Job, Tiles
 from ..engines.base import length, shifted
 from ..metrics import MetricOption, resolve

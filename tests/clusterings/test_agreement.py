@@ -10,25 +10,23 @@ import pytest
 from sklearn.metrics import adjusted_rand_score, homogeneity_score
 
 from gpusim import compare_clusterings, pairwise_agreement
-from gpusim.clusterings import SCORES, loops
-from gpusim.clusterings.inputs import items as inputs
-from gpusim.clusterings.scores import batches
+from gpusim.clusterings import SCORES, accelerated, agreement, forms
 
 from .reference import as_groups, host, related_labels
 
 SWEEP = [labels for clusters in (4, 400) for labels in related_labels(clusters, 600, clusters)]
 
 
-@pytest.fixture(params=["in batches", "pair by pair"])
+@pytest.fixture(params=["stacked", "pair by pair"])
 def route(request, monkeypatch):
     if request.param == "pair by pair":
-        monkeypatch.setattr(batches, "MAX_ITEMS", 0)
+        monkeypatch.setattr(agreement, "MAX_ITEMS", 0)
 
 
 @pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("options", [{}, {"noise": 0}, {"ignore": 1}, {"noise": 0, "ignore": 1}])
 def test_each_entry_is_the_score_of_its_pair(route, kernels, monkeypatch, score, options):
-    monkeypatch.setattr(batches, "HOST_TILE", 16 * 600)
+    monkeypatch.setattr(agreement, "CACHED_TILE", 16 * 600)
     sweep = [*SWEEP, SWEEP[0] * 0, SWEEP[0] * 0 + 1, np.arange(600), SWEEP[0] - 7, SWEEP[2] * 10**12]
     expected = [[getattr(compare_clusterings(a, b, **options), score) for b in sweep] for a in sweep]
     assert pairwise_agreement(sweep, score=score, **options).tolist() == expected
@@ -64,22 +62,22 @@ def test_a_frame_has_a_clustering_in_each_column(frame):
     [np.array, iter, lambda sweep: dict(enumerate(sweep)), lambda sweep: np.reshape(sweep, (4, 20, 30))],
 )
 def test_containers_and_threads(monkeypatch, route, convert):
-    monkeypatch.setattr(batches, "HOST_TILE", 100)
-    monkeypatch.setattr(loops, "ITEMS_PER_THREAD", 100)
+    monkeypatch.setattr(agreement, "CACHED_TILE", 100)
+    monkeypatch.setattr(accelerated, "ITEMS_PER_THREAD", 100)
     expected = [[adjusted_rand_score(a, b) for b in SWEEP] for a in SWEEP]
     np.testing.assert_allclose(pairwise_agreement(convert(SWEEP), score="adjusted_rand"), expected, rtol=1e-12)
 
 
 def test_each_clustering_is_encoded_once(monkeypatch):
-    names, encode = [], inputs.encode
-    monkeypatch.setattr(inputs, "encode", lambda values, name: names.append(name) or encode(values, name))
+    names, encode = [], forms.encode
+    monkeypatch.setattr(forms, "encode", lambda values, name: names.append(name) or encode(values, name))
     pairwise_agreement(SWEEP)
     assert names == [f"clusterings[{position}]" for position in range(4)]
 
 
 @pytest.mark.parametrize("ignore", [None, 0])
 def test_progress_rises_to_one(route, monkeypatch, ignore):
-    monkeypatch.setattr(batches, "HOST_TILE", 100)
+    monkeypatch.setattr(agreement, "CACHED_TILE", 100)
     done = []
     pairwise_agreement(SWEEP, ignore=ignore, progress=done.append)
     assert done == sorted(done)

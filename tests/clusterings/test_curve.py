@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import cut_tree, linkage
 from sklearn.metrics import fowlkes_mallows_score
 
 from gpusim import fowlkes_mallows_curve
-from gpusim.clusterings.dendrograms import curve, merges
+from gpusim.clusterings import dendrograms
 
 from .reference import host, published_variance
 
@@ -47,8 +47,8 @@ def test_matches_cut_tree_and_scikit_learn(xp):
 @pytest.mark.parametrize("n", [3, 4, 5, 17, 150])
 @pytest.mark.parametrize("methods", [("single", "complete"), ("centroid", "average"), ("ward", "ward")])
 def test_ties_and_inversions_follow_the_row_order(kernels, monkeypatch, n, methods):
-    monkeypatch.setattr(merges, "MERGES_PER_STEP", 7)
-    monkeypatch.setattr(curve, "EXACT_BLOCK", 11)
+    monkeypatch.setattr(dendrograms, "MERGES_PER_STEP", 7)
+    monkeypatch.setattr(dendrograms, "EXACT_BLOCK", 11)
     rng = np.random.default_rng(n)
     trees = [linkage(rng.integers(0, 4, (n, 3)), method) for method in methods]
     found = fowlkes_mallows_curve(*trees)

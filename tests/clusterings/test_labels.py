@@ -10,10 +10,6 @@ import pytest
 from scipy import sparse
 
 from gpusim import butina, compare_clusterings, confmat, fowles_mallows_index
-from gpusim.clusterings import loops
-from gpusim.clusterings.inputs import distinct
-from gpusim.clusterings.tables import counting
-from gpusim.runtime.threads import thread_limit
 
 from .reference import cell_counts, host, related_labels, table_counts
 
@@ -124,21 +120,9 @@ def test_renaming_changes_no_score():
 
 @pytest.mark.parametrize("convert", [lambda a: a * 10**9, lambda a: a / 3, lambda a: a.astype("U5")])
 def test_labels_that_collide_in_the_hash_table(monkeypatch, convert):
-    monkeypatch.setattr(distinct, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr("gpusim.clusterings.labels.BLOCK_BYTES", 4000)
     labels = convert(np.random.default_rng(0).integers(0, 99_999, 3000).repeat(2))
     check_table(compare_clusterings(labels[::-1], B).table, labels[::-1], B)
-
-
-@pytest.fixture
-def small_steps(monkeypatch):
-    """Makes a few thousand items take several threads and blocks."""
-    monkeypatch.setattr(loops, "ITEMS_PER_THREAD", 500)
-    for module in ("tables.counting", "inputs.labels"):
-        monkeypatch.setattr(f"gpusim.clusterings.{module}.ITEMS_PER_STEP", 700)
-    monkeypatch.setattr(counting, "HOST_BLOCK", 700)
-    monkeypatch.setattr(counting, "DEVICE_BLOCK", 700)
-    with thread_limit(3):
-        yield
 
 
 @pytest.mark.parametrize("stray", [-2, 11, 90, TOP, BOTTOM])

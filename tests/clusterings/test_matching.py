@@ -5,7 +5,6 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
 from gpusim import compare_clusterings
-from gpusim.clusterings.scores import assignment
 
 from .reference import related_labels
 
@@ -18,7 +17,7 @@ def check_matching(matching, counts):
 
 
 def test_random_tables(kernels, monkeypatch):
-    monkeypatch.setattr(assignment, "EDGES_PER_STEP", 50)
+    monkeypatch.setattr("gpusim.clusterings.matching.EDGES_PER_STEP", 50)
     rng = np.random.default_rng(0)
     for _ in range(300):
         shape = rng.integers(1, 25, 2)

@@ -10,8 +10,7 @@ from sklearn import metrics
 
 from gpusim import compare_clusterings, fowles_mallows_index
 from gpusim.clusterings import SCORES, Comparison, Table
-from gpusim.clusterings.scores import information
-from gpusim.clusterings.tables.table import Margin
+from gpusim.clusterings.table import Margin
 
 from .reference import cell_counts, exact_scores, published_variance, related_labels
 
@@ -49,7 +48,7 @@ def test_scores_match_scikit_learn(xp, n, rows, columns):
 
 
 def test_chance_correction_of_large_clusters_loses_no_tail(monkeypatch):
-    monkeypatch.setattr(information, "PAIRS_PER_TASK", 2)
+    monkeypatch.setattr("gpusim.clusterings.scores.PAIRS_PER_TASK", 2)
     counts = [[500, 90, 3], [200, 410, 0], [7, 30, 60]]
     cells = {(row, column): m for row, line in enumerate(counts) for column, m in enumerate(line) if m}
     assert comparison_of(counts).scores() == pytest.approx(exact_scores(cells), rel=1e-13, abs=0)

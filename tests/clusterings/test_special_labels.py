@@ -7,6 +7,7 @@ from sklearn.metrics import f1_score, fowlkes_mallows_score, jaccard_score, reca
 from sklearn.metrics.cluster import contingency_matrix
 
 from gpusim import Metric, Tversky, compare_clusterings, fowlkes_mallows_index
+from gpusim.clusterings.table import margins
 
 from .reference import as_groups, host, related_labels, table_counts
 
@@ -15,7 +16,7 @@ def check_same(found, expected):
     assert repr(found) == repr(expected)
     assert found.scores() == expected.scores()
     assert table_counts(found.table) == table_counts(expected.table)
-    for ours, theirs in zip(found.table.margins, expected.table.margins, strict=True):
+    for ours, theirs in zip(margins(found.table), margins(expected.table), strict=True):
         assert (ours.labels.tolist(), ours.sizes.tolist()) == (theirs.labels.tolist(), theirs.sizes.tolist())
     assert (list(found.matching), found.matching.accuracy) == (list(expected.matching), expected.matching.accuracy)
 

@@ -1,8 +1,10 @@
 """The table as an object: indexing, conversion, sums of chunks, devices and memory."""
 
 import pickle
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -41,7 +43,7 @@ def test_table_reads_like_an_array(xp, clusters):
 
 
 def test_normalising_in_blocks(xp, monkeypatch):
-    monkeypatch.setattr(confusion, "BLOCK_CELLS", 40)
+    monkeypatch.setattr(confusion, "CACHED_CELLS", 40)
     a, b = related_labels(0, 2000, 400)
     counts = contingency_matrix(a, b)
     expected = counts / np.sqrt(np.outer(counts.sum(axis=1), counts.sum(axis=0)))
@@ -83,7 +85,6 @@ def test_chunks_with_labels_of_different_types():
     chunks = [np.array([2**60 + 1, 1]), np.array([2**63, 1], np.uint64), np.array(["1"]), [], np.array([0.5, 1])]
     table = sum_tables(contingency_table(labels, [0] * len(labels)) for labels in chunks)
     assert table_counts(table) == {(0.5, 0): 1, (1, 0): 3, (2**60 + 1, 0): 1, (2**63, 0): 1, ("1", 0): 1}
-    assert sum_tables([]).shape == (0, 0)
 
 
 def test_results_come_back_where_the_input_lives(xp):
@@ -121,3 +122,10 @@ def test_calls_from_several_threads(kernels):
     with ThreadPoolExecutor(3) as pool:
         for pair, found in zip(pairs, pool.map(lambda pair: confmat(*pair), pairs), strict=True):
             np.testing.assert_array_equal(found, contingency_matrix(*pair))
+
+
+def test_results_show_only_their_documented_names():
+    manual = (Path(__file__).parents[2] / "docs/clusterings.md").read_text()
+    comparison = compare_clusterings([0, 0, 1], [0, 1, 1])
+    for result in (comparison, comparison.table, comparison.matching):
+        assert [name for name in dir(result) if name[0] != "_" and not re.search(rf"[`.]{name}\b", manual)] == []

@@ -1,23 +1,24 @@
-"""The similarity heatmap."""
+"""Pictures of similarities: the heatmap and the histogram."""
 
 from typing import Any
 
 import numpy as np
 
 from .. import backend
-from ..clusterings.inputs import by_cluster
+from ..backend import Array
+from ..clusterings import by_cluster
 from ..container import Container
 from ..metrics import MetricOption, resolve
 from ..rows import Rows, Vectors, as_numbers, as_operands
 from ..similarity import pairwise_similarity
-from .canvas import MAX_NAMED_TICKS, Axes, add_colorbar, axes_or_new, name_ticks
+from .canvas import MAX_NAMED_TICKS, Axes, add_colorbar, axes_or_new, literal, name_ticks
 
 MAX_SAMPLE, MAX_PIXELS = 3072, 768
 MIN_OUTLINED_SHARE = 0.01  # the outline of a smaller cluster would hide it
 
 
 def _sample(n: int) -> np.ndarray:
-    """All of `range(n)`, or one from each of `MAX_SAMPLE` equal runs: at random, lest the rows have a period."""
+    """All of `range(n)`, or one from each of `MAX_SAMPLE` equal runs: at random, in case the rows repeat."""
     edges = np.linspace(0, n, min(n, MAX_SAMPLE) + 1).astype(np.int64)
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
@@ -155,4 +156,42 @@ def similarity_heatmap(
         _outline(ax, sizes)
         title += f" in {len(sizes):,} cluster{'s' * (len(sizes) > 1)}"
     ax.set_title(title + (f" (drawn from a sample of {MAX_SAMPLE:,})" if max(scores.shape) > MAX_SAMPLE else ""))
+    return ax
+
+
+def similarity_histogram(
+    counts: Array, edges: Array, *, name: str = "similarity", log: bool = True, ax: Axes | None = None
+) -> Axes:
+    """Draw the result of `gpusim.similarity_histogram`.
+
+    Parameters
+    ----------
+    counts, edges : arrays
+    name : str
+        What to call the scores.
+    log : bool
+        Count on a logarithmic scale, which shows the few similar pairs beside the many unrelated ones.
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import gpusim.plot, matplotlib.figure
+    >>> counts, edges = gpusim.similarity_histogram([[1, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 1]], bins=2)
+    >>> ax = gpusim.plot.similarity_histogram(counts, edges, ax=matplotlib.figure.Figure().add_subplot())
+    >>> ax.get_title()
+    '3 pairs'
+    """
+    counts, edges = (
+        backend.to_host(backend.as_array(counts, "counts")),
+        backend.to_host(backend.as_array(edges, "edges")),
+    )
+    if counts.ndim != 1 or edges.shape != (len(counts) + 1,) or not len(counts):
+        raise ValueError(f"edges must be one longer than counts, but the shapes are {edges.shape} and {counts.shape}")
+    ax = axes_or_new(ax)
+    ax.stairs(counts, edges, fill=True)
+    if log and np.any(counts > 0):
+        ax.set(yscale="log", ylim=(0.5, 2 * counts.max()))  # a bin of one pair stays visible
+    ax.set(xlim=(edges[0], edges[-1]), ylabel="pairs", title=f"{counts.sum():,} pairs")
+    ax.set_xlabel(literal(name, 60), parse_math=False, usetex=False)
+    ax.grid(axis="y", alpha=0.3)
     return ax

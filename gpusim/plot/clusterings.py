@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import backend
 from ..clusterings import Comparison, FowlkesMallowsCurve
+from ..clusterings.table import moved
 from .canvas import MAX_NAMED_TICKS, Axes, add_colorbar, axes_or_new, literal, name_ticks
 
 MAX_COUNTED_CLUSTERS = 32  # beyond it, the counts do not fit their cells
@@ -57,7 +58,7 @@ def confusion_matrix(
         raise TypeError(f"comparison must come from compare_clusterings(a, b), not be a {type(comparison).__name__}")
     if not 1 <= max_clusters <= MAX_NAMED_TICKS:
         raise ValueError(f"max_clusters must be from 1 to {MAX_NAMED_TICKS}, not {max_clusters}")
-    table, matching = comparison.table.moved(np), comparison.matching
+    table, matching = moved(comparison.table, np), comparison.matching
     if 0 in table.shape:
         raise ValueError("there are no clusters to draw")
     ax = axes_or_new(ax)

@@ -1,4 +1,4 @@
-"""A list of clusters as its memberships: which item is in which cluster."""
+"""A list of clusters as its memberships, which say what item is in what cluster, and from those as codes."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import backend
-from ...backend import Array, Namespace
-from ...runtime.limits import require_memory
-from .distinct import as_int64, is_integer
-from .labels import Codes, count_values
+from .. import backend
+from ..backend import Array, Namespace
+from ..runtime.limits import require_memory
+from .labels import Codes, as_int64, count_values, encode, is_integer
 
 CLUSTER_FORMS = "an index array, list, tuple, set, range, slice or boolean mask"
 PLAIN_CONTAINERS = {list, tuple, set, frozenset}
@@ -81,7 +80,7 @@ def _slice_as_range(cluster: slice, name: str, n_items: int | None) -> range:
 
 
 class ClusterList:
-    """A list of clusters whose forms are checked. Its slices wait for the number of items."""
+    """A list of clusters whose forms are checked. `groups` resolves its slices, given the number of items."""
 
     def __init__(self, clusters: Sequence[Any], name: str) -> None:
         self.name = name
@@ -146,3 +145,24 @@ def _starts_with_index(cluster: Any) -> bool:
 
 def _is_index_array(cluster: Any) -> bool:
     return type(cluster) is np.ndarray and cluster.ndim == 1 and cluster.dtype.kind == "i"
+
+
+def number_items(groups: dict[str, Groups], xp: Namespace) -> tuple[dict[str, Groups], int]:
+    """Renumber the items that are in some cluster from 0, and count them."""
+    listed = [group.items for group in groups.values() if len(group.items)]
+    stop = max((int(items.max()) + 1 for items in listed), default=0)
+    if stop <= max(map(len, listed), default=0) and any(_covers(items, stop, xp) for items in listed):
+        return groups, stop
+    if not listed:
+        return groups, 0
+    numbers, start, renumbered = encode(xp.concatenate(listed), "items").compacted(), 0, {}
+    for name, group in groups.items():
+        renumbered[name] = group._replace(items=numbers.values[start : start + len(group.items)])
+        start += len(group.items)
+    return renumbered, numbers.width
+
+
+def _covers(items: Array, n_items: int, xp: Namespace) -> bool:
+    seen = xp.zeros(n_items, bool)
+    seen[items] = True
+    return bool(seen.all())

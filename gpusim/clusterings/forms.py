@@ -1,4 +1,4 @@
-"""Which form a clustering has: a label vector, a label image, or a list of clusters."""
+"""Clusterings in any accepted form (label vectors, label images, lists of clusters), as codes of the same items."""
 
 from collections.abc import Iterable, Mapping, Set
 from itertools import pairwise
@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ... import backend, frames
-from ...backend import Array
-from .groups import ClusterList, is_cluster
+from .. import backend, frames
+from ..backend import Array, Placement
+from ..runtime.threads import run_tasks
+from .accelerated import threads_for
+from .groups import ClusterList, Groups, is_cluster, number_items
+from .labels import Codes, encode
 
 Clustering = ArrayLike | Iterable[object]  # labels, or clusters
-FIRST_LOOK = 1 << 10  # an image nearly always repeats a value within this many
+CORNER_SIZE = 1 << 10  # an image nearly always repeats a value within this many
 
 
 def _unwrap(clustering: Any, name: str) -> Any:
@@ -47,7 +50,7 @@ def _lists_clusters(array: Array) -> bool:
     with backend.place("auto", array).active():
         if array.dtype.kind == "b":
             return 0 < int(xp.count_nonzero(array)) <= array.shape[1] and int(array.sum(axis=0).max()) == 1
-        corner = array[: 1 + FIRST_LOOK // max(1, array.shape[1]), :FIRST_LOOK]
+        corner = array[: 1 + CORNER_SIZE // max(1, array.shape[1]), :CORNER_SIZE]
         return all(len(xp.unique(part)) == part.size for part in (corner, array)) and not (array < 0).any()
 
 
@@ -107,7 +110,7 @@ def _require_one_order(clusterings: Mapping[str, Clustering]) -> None:
             )
 
 
-def read_forms(clusterings: Mapping[str, Clustering]) -> dict[str, Any]:
+def _read_forms(clusterings: Mapping[str, Clustering]) -> dict[str, Any]:
     """Each clustering as a `ClusterList`, or as a label vector that `encode` takes, by its name in messages."""
     _require_one_order(clusterings)
     given = {name: _unwrap(clustering, name) for name, clustering in clusterings.items()}
@@ -127,3 +130,85 @@ def read_forms(clusterings: Mapping[str, Clustering]) -> dict[str, Any]:
             f"pass numpy.array({name}); for a cluster in each row, pass list(map(set, {name}))"
         )
     return read
+
+
+def _common_length(clusterings: dict[str, Any]) -> int | None:
+    """The number of items that label vectors and masks state, if there are any."""
+    stated: dict[int, str] = {}
+    for name, clustering in clusterings.items():
+        if isinstance(clustering, ClusterList):
+            stated |= dict.fromkeys(clustering.mask_lengths(), f"a mask in {name}")
+        else:
+            stated.setdefault(len(clustering), name)
+    if len(stated) > 1:
+        (length, name), (other_length, other_name), *_ = stated.items()
+        raise ValueError(
+            f"{name} has length {length:,} and {other_name} has length {other_length:,}; "
+            "clusterings must have one entry for each of the same items"
+        )
+    return next(iter(stated), None)
+
+
+def _gains_from_a_thread(labels: Any) -> bool:
+    """Integers take no time to encode, and Python objects would only contend for the GIL."""
+    return hasattr(labels, "dictionary_encode") or (isinstance(labels, np.ndarray) and labels.dtype.kind in "fSU")
+
+
+class Inputs:
+    """The clusterings of one call, by argument name. Use its methods inside `placement.active()`."""
+
+    def __init__(self, clusterings: dict[str, Clustering], device: backend.DeviceOption) -> None:
+        read = _read_forms(clusterings)
+        arrays = [array for one in read.values() for array in (one.arrays if isinstance(one, ClusterList) else [one])]
+        if any(isinstance(one, ClusterList) for one in read.values()):
+            read = {
+                name: one if isinstance(one, ClusterList) or len(one) else ClusterList([], name)
+                for name, one in read.items()
+            }
+        self.placement: Placement = backend.place(device, *arrays)
+        self._read = read
+
+    def allowing_overlap(self) -> tuple[list[Codes | Groups], int]:
+        """Each clustering as codes, or as groups if its clusters overlap; and the number of items."""
+        xp, n_items = self.placement.xp, _common_length(self._read)
+        groups = {name: one.groups(n_items, xp) for name, one in self._read.items() if isinstance(one, ClusterList)}
+        if n_items is None:
+            groups, n_items = number_items(groups, xp)
+        done: dict[str, Codes | Groups] = {}
+        for name, group in groups.items():
+            if (codes := group.as_codes(n_items)) is None:
+                group = group.without_repeats(n_items)
+                codes = group.as_codes(n_items)
+            done[name] = codes or group
+
+        def encode_labels(name: str) -> None:
+            labels = self._read[name]
+            codes = encode(backend.to_host(labels) if xp is np else labels, name)
+            done[name] = codes if xp is np else codes._replace(values=backend.move(codes.values, xp))
+
+        vectors = [name for name in self._read if name not in groups]
+        slow = any(_gains_from_a_thread(self._read[name]) for name in vectors)
+        run_tasks(encode_labels, vectors, threads=threads_for(xp, n_items) if slow else 1)
+        return [done[name] for name in self._read], n_items
+
+    def codes(self) -> list[Codes]:
+        """Each clustering as codes. Overlapping clusters are an error."""
+        clusterings, _ = self.allowing_overlap()
+        for name, clustering in zip(self._read, clusterings, strict=True):
+            if isinstance(clustering, Groups):
+                first, second = clustering.overlapping_pair()
+                raise ValueError(
+                    f"{name}[{first}] and {name}[{second}] overlap, and scores need each item in at most one "
+                    "cluster; remove the shared items, or use confmat. Label images must be arrays of one shape"
+                )
+        return [clustering for clustering in clusterings if isinstance(clustering, Codes)]
+
+
+def by_cluster(labels: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows from the largest cluster to the smallest, and the clusters' sizes."""
+    encoded = Inputs({"X": range(n), "labels": labels}, "cpu").codes()[1]
+    values = encoded.values.astype(np.int64)
+    if encoded.listed:  # rows that a list of clusters leaves out stand alone
+        values += np.where(values == encoded.low + encoded.width - 1, np.arange(n), 0)
+    _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return np.lexsort((codes, -sizes[codes])), np.sort(sizes)[::-1]

@@ -1,15 +1,15 @@
-"""The two labels with a meaning of their own: `noise` and `ignore`."""
+"""Labels with a meaning of their own: finding `noise` or `ignore` in a table, and setting its items apart."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import copy
 from numbers import Number
 
 import numpy as np
 
-from ... import backend
-from ..inputs import Label, is_cluster
-from .table import Margin, Table
+from .. import backend
+from .groups import is_cluster
+from .labels import Label
+from .table import Margin, Table, computing_on, margins, with_noise
 
 KINDS = {"numbers": (Number, np.bool_), "strings": (str,), "bytes": (bytes,)}
 
@@ -33,16 +33,16 @@ def _lookalike(labels: np.ndarray, label: Label) -> int | None:
     return _position(labels, str(label)) if isinstance(label, Number) and labels.dtype.kind in "UO" else None
 
 
-def find_label(margins: Sequence[Margin], label: Label, option: str) -> list[int | None]:
+def find_label(sides: Sequence[Margin], label: Label, option: str) -> list[int | None]:
     """Where `label` is among each side's labels. It may be absent, but not for being of the wrong type."""
     if label is None:
-        return [None] * len(margins)
+        return [None] * len(sides)
     if is_cluster(label):
         raise TypeError(f"{option} must be one label, such as -1, not {label!r}")
     label = backend.as_scalar(label)
     label = label.item() if isinstance(label, np.number | np.bool_ | np.character) else label
-    positions = [None if margin.listed else _position(margin.labels, label) for margin in margins]
-    lacking = [side.labels for side, at in zip(margins, positions, strict=True) if at is None and not side.listed]
+    positions = [None if margin.listed else _position(margin.labels, label) for margin in sides]
+    lacking = [side.labels for side, at in zip(sides, positions, strict=True) if at is None and not side.listed]
     for labels in lacking:
         if (at := _lookalike(labels, label)) is not None:
             found = labels[at : at + 1].tolist()[0]
@@ -51,7 +51,7 @@ def find_label(margins: Sequence[Margin], label: Label, option: str) -> list[int
         types = {kind for side in lacking for kind in map(type, side if side.dtype.kind == "O" else side[:1])}
         if (kinds := set(map(_kind, types))) and _kind(type(label)) not in kinds:
             raise TypeError(f"{option}={label!r} cannot be a label, since those are {' and '.join(sorted(kinds))}")
-        if option == "ignore" and margins and not lacking:
+        if option == "ignore" and sides and not lacking:
             raise ValueError("ignore names a label, but lists of clusters have none; leave those items out of both")
     return positions
 
@@ -62,8 +62,8 @@ def _without(table: Table, positions: list[int | None]) -> Table:
     xp = backend.namespace(counts)
     dropped = [place == (-1 if at is None else at) for place, at in zip(places, positions, strict=True)]
     kept, n_items = ~(dropped[0] | dropped[1]), table.n_items + int(counts[dropped[0] & dropped[1]].sum())
-    margins, new_places = [], []
-    for margin, place, at, crossed in zip(table.margins, places, positions, dropped[::-1], strict=True):
+    new_margins, new_places = [], []
+    for margin, place, at, crossed in zip(margins(table), places, positions, dropped[::-1], strict=True):
         sizes = margin.sizes.copy()
         sizes[place[crossed]] -= counts[crossed]
         if at is not None:
@@ -72,9 +72,9 @@ def _without(table: Table, positions: list[int | None]) -> Table:
         remains = sizes >= (0 if margin.listed else 1)
         ranks = xp.cumsum(remains) - 1
         noise = int(ranks[margin.noise]) if margin.noise is not None and remains[margin.noise] else None
-        margins.append(Margin(margin.labels[backend.to_host(remains)], sizes[remains], noise, margin.listed))
+        new_margins.append(Margin(margin.labels[backend.to_host(remains)], sizes[remains], noise, margin.listed))
         new_places.append(ranks[place[kept]])
-    rows, columns = margins
+    rows, columns = new_margins
     sparse = Table(rows, columns, n_items, counts[kept], new_places[0] * len(columns.labels) + new_places[1])
     return sparse if table.is_sparse else Table(rows, columns, n_items, sparse.toarray())
 
@@ -82,14 +82,13 @@ def _without(table: Table, positions: list[int | None]) -> Table:
 def set_apart_at(table: Table, noisy: list[int | None], ignored: list[int | None]) -> Table:
     """`set_apart`, given the row and the column of each label."""
     if noisy != [None, None]:
-        table = copy(table)
-        table.margins = table.margins[0]._replace(noise=noisy[0]), table.margins[1]._replace(noise=noisy[1])
+        table = with_noise(table, *noisy)
     if ignored == [None, None]:
         return table
-    with table.active():
+    with computing_on(table):
         return _without(table, ignored)
 
 
 def set_apart(table: Table, noise: Label, ignore: Label) -> Table:
     """The table with its row and column of `noise` marked, and without the items labelled `ignore`."""
-    return set_apart_at(table, find_label(table.margins, noise, "noise"), find_label(table.margins, ignore, "ignore"))
+    return set_apart_at(table, find_label(margins(table), noise, "noise"), find_label(margins(table), ignore, "ignore"))

@@ -1,14 +1,15 @@
-"""The contingency table that every score is a formula over."""
+"""The contingency table that every score is a formula over: reading one, and adding several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ... import backend
-from ...backend import Array, MaybeNone, Namespace
+from .. import backend
+from ..backend import Array, MaybeNone, Namespace
+from .labels import Codes, encode
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 PRINTED_CLUSTERS = 12
 LABEL_WIDTH = 16
+SPARE_CELLS = 1 << 14  # a table of so few cells is always dense
 
 
 class Margin(NamedTuple):
@@ -31,7 +33,7 @@ class Table:
     """How many items each cluster of one clustering (a row) shares with each of another (a column).
 
     Index it like a NumPy array, or take all of it with `numpy.asarray`, `toarray`, `to_scipy`, `to_pandas` or
-    `cells`. When a dense table would dwarf the input, only the occupied cells are stored. Noise is one row
+    `cells`. When a dense table would be far larger than the input, only the occupied cells are stored. Noise is one row
     or column, under its label.
 
     Attributes
@@ -55,7 +57,7 @@ class Table:
     def __init__(
         self, rows: Margin, columns: Margin, n_items: int, counts: Array, keys: Array | MaybeNone = None
     ) -> None:
-        self.margins = rows, columns
+        self._margins = rows, columns
         self.n_items = n_items
         # Either the dense matrix, or the counts at `keys`: ascending positions in the flattened matrix.
         self._counts, self._keys = counts, keys
@@ -68,43 +70,31 @@ class Table:
     @property
     def row_labels(self) -> np.ndarray:
         """The first clustering's labels, sorted, as a NumPy array. For a list of clusters, their positions."""
-        return self.margins[0].labels
+        return self._margins[0].labels
 
     @property
     def column_labels(self) -> np.ndarray:
         """The same for the second clustering."""
-        return self.margins[1].labels
+        return self._margins[1].labels
 
     @property
     def row_sizes(self) -> Array:
         """The size of each cluster of the first clustering, with any items that the second leaves out."""
-        return self.margins[0].sizes
+        return self._margins[0].sizes
 
     @property
     def column_sizes(self) -> Array:
         """The same for the second clustering."""
-        return self.margins[1].sizes
+        return self._margins[1].sizes
 
     @property
     def is_sparse(self) -> bool:
         """Whether only the occupied cells are stored."""
         return self._keys is not None
 
-    def active(self) -> AbstractContextManager[object]:
-        """The context in which to compute on this table's arrays."""
-        return backend.place("auto", self._counts).active()
-
-    def moved(self, xp: Namespace) -> "Table":
-        """This table on the array module `xp`."""
-        if xp is backend.namespace(self._counts):
-            return self
-        rows, columns = (margin._replace(sizes=backend.move(margin.sizes, xp)) for margin in self.margins)
-        keys = backend.move(self._keys, xp) if self.is_sparse else None
-        return Table(rows, columns, self.n_items, backend.move(self._counts, xp), keys)
-
     def cells(self) -> tuple[Array, Array, Array]:
         """The row, the column and the count of each occupied cell, in row-major order."""
-        with self.active():
+        with computing_on(self):
             if self.is_sparse:
                 keys, counts = self._keys.astype(np.int64, copy=False), self._counts.copy()
             else:
@@ -113,26 +103,10 @@ class Table:
             rows = keys // self.shape[1]
             return rows, keys - rows * self.shape[1], counts
 
-    def clustered_counts(self) -> Array:
-        """The counts outside the noise row and column, flat, with or without zeros."""
-        noise_row, noise_column = (margin.noise for margin in self.margins)
-        if noise_row is None and noise_column is None:
-            return self._counts.ravel()
-        return self.clustered_cells()[2]
-
-    def clustered_cells(self) -> tuple[Array, ...]:
-        """`cells` outside the noise row and column."""
-        cells: tuple[Array, ...] = self.cells()
-        for axis, margin in enumerate(self.margins):
-            if margin.noise is not None:
-                kept = cells[axis] != margin.noise
-                cells = tuple(part[kept] for part in cells)
-        return cells
-
     def toarray(self) -> Array:
         """A new dense int64 array of the counts, where the input lives."""
         xp = backend.namespace(self._counts)
-        with self.active():
+        with computing_on(self):
             if not self.is_sparse:
                 return self._counts.copy()
             require_dense_room(xp, self.shape)
@@ -156,7 +130,7 @@ class Table:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a table becomes an array only by a copy")
-        return np.asarray(self.moved(np).toarray(), dtype)
+        return np.asarray(moved(self, np).toarray(), dtype)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -166,7 +140,7 @@ class Table:
 
     def __getitem__(self, index: Any) -> Array:
         xp = backend.namespace(self._counts)
-        with self.active():
+        with computing_on(self):
             on_host = tuple(map(backend.to_host, index)) if isinstance(index, tuple) else backend.to_host(index)
             if not self.is_sparse:
                 if xp is not np:  # CuPy wraps an index that is out of range, and rounds a fraction
@@ -193,6 +167,65 @@ class Table:
         return "\n".join([f"{self.shape[0]:,} × {self.shape[1]:,} contingency table of {self.n_items:,} items", *body])
 
 
+def margins(table: Table) -> tuple[Margin, Margin]:
+    """The table's rows and its columns."""
+    return table._margins
+
+
+def computing_on(table: Table) -> AbstractContextManager[object]:
+    """The context in which to compute on the table's arrays."""
+    return backend.place("auto", table._counts).active()
+
+
+def moved(table: Table, xp: Namespace) -> Table:
+    """The table on the array module `xp`."""
+    if xp is backend.namespace(table._counts):
+        return table
+    rows, columns = (margin._replace(sizes=backend.move(margin.sizes, xp)) for margin in table._margins)
+    keys = backend.move(table._keys, xp) if table.is_sparse else None
+    return Table(rows, columns, table.n_items, backend.move(table._counts, xp), keys)
+
+
+def with_noise(table: Table, row: int | None, column: int | None) -> Table:
+    """The table with this row and this column marked as noise."""
+    rows, columns = table._margins
+    return Table(rows._replace(noise=row), columns._replace(noise=column), table.n_items, table._counts, table._keys)
+
+
+def cells_outside_noise(table: Table) -> tuple[Array, ...]:
+    """`Table.cells`, without the noise row and column."""
+    cells: tuple[Array, ...] = table.cells()
+    for axis, margin in enumerate(table._margins):
+        if margin.noise is not None:
+            kept = cells[axis] != margin.noise
+            cells = tuple(part[kept] for part in cells)
+    return cells
+
+
+def part_sizes(table: Table) -> list[Array]:
+    """The sizes of the rows' clusters, of the columns' and of their intersections, without noise. Some may be 0."""
+    sides = [
+        sizes if noise is None else backend.namespace(sizes).concatenate([sizes[:noise], sizes[noise + 1 :]])
+        for _, sizes, noise, _ in table._margins
+    ]
+    has_noise = any(margin.noise is not None for margin in table._margins)
+    return [*sides, cells_outside_noise(table)[2] if has_noise else table._counts.ravel()]
+
+
+def margin_of(codes: Codes, sizes: Array) -> tuple[Margin, slice | Array]:
+    """The clusters of `codes`, given the size of each value, and the index that picks their values."""
+    if codes.listed:
+        return Margin(codes.labels, sizes[:-1], listed=True), slice(-1)
+    if codes.sizes is not None:  # every value is used
+        return Margin(codes.labels, sizes), slice(None)
+    used = sizes.nonzero()[0]
+    positions = backend.to_host(used)
+    margin = Margin(codes.labels_at(positions), sizes[used].astype(np.int64, copy=False))
+    if len(used) and positions[-1] - positions[0] == len(used) - 1:  # a slice copies nothing
+        return margin, slice(int(positions[0]), int(positions[-1]) + 1)
+    return margin, used
+
+
 def short_label(label: object) -> str:
     """A label that fits a column of a printed table."""
     text = str(label)
@@ -203,3 +236,54 @@ def require_dense_room(xp: Namespace, shape: tuple[int, int]) -> None:
     """Refuse a dense table that cannot fit in memory."""
     advice = "compare_clusterings(a, b).table keeps it sparse: use its cells() or to_scipy()."
     backend.require_room(xp, 8 * shape[0] * shape[1], "the dense table", advice)
+
+
+def fits_dense(xp: Namespace, n_cells: int, n_items: int) -> bool:
+    """Whether a dense table is about as small as two int64 label vectors, and a GPU has room for it and a copy."""
+    return n_cells <= 2 * n_items + SPARE_CELLS and (xp is np or backend.fits(xp, 16 * n_cells))
+
+
+def run_edges(keys: Array) -> Array:
+    """Where each run of equal keys along the last axis starts, as a flat position; and then where the last ends."""
+    xp = backend.namespace(keys)
+    is_edge = xp.ones(keys.size + 1, bool)
+    xp.not_equal(keys[..., 1:], keys[..., :-1], out=is_edge[:-1].reshape(keys.shape)[..., 1:])
+    return xp.flatnonzero(is_edge)
+
+
+def sum_by_cell(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """The sum of sparse tables of one shape, each given as its occupied cells and their counts."""
+    xp = backend.namespace(parts[0][0])
+    cells, counts = map(xp.concatenate, zip(*parts, strict=True))
+    order = xp.argsort(cells, kind="stable")  # merges the sorted runs
+    cells = cells[order]
+    starts = run_edges(cells)[:-1]
+    return cells[starts], xp.add.reduceat(counts[order], starts)
+
+
+def sum_margins(sides: Sequence[Margin]) -> tuple[Margin, list[np.ndarray]]:
+    """The margins joined by label, and where each one's clusters went."""
+    parts = [margin.labels for margin in sides if len(margin.labels)] or [sides[0].labels]
+    if len({labels.dtype.kind for labels in parts}) > 1:  # a common dtype would round, or turn 1 into "1"
+        parts = [labels.astype(object) for labels in parts]
+    codes = encode(np.concatenate(parts), "labels").compacted()
+    places = np.split(codes.values.astype(np.int64), np.cumsum([len(margin.labels) for margin in sides]))[:-1]
+    sizes = np.zeros(codes.width, np.int64)
+    for margin, place in zip(sides, places, strict=True):
+        sizes[place] += backend.to_host(margin.sizes)
+    return Margin(codes.labels, sizes), places
+
+
+def sum_tables(tables: Iterable[Table]) -> Table:
+    """The table of all the items, on the host, from those of one or more disjoint chunks. Clusters join by label."""
+    tables = [moved(table, np) for table in tables]
+    rows, row_places = sum_margins([table._margins[0] for table in tables])
+    columns, column_places = sum_margins([table._margins[1] for table in tables])
+    n_items, parts = sum(table.n_items for table in tables), []
+    for table, row_place, column_place in zip(tables, row_places, column_places, strict=True):
+        row, column, counts = table.cells()
+        parts.append((row_place[row] * len(columns.labels) + column_place[column], counts))
+    cells, counts = sum_by_cell(parts)
+    total = Table(rows, columns, n_items, counts, cells)
+    is_small = fits_dense(np, len(rows.labels) * len(columns.labels), len(cells))
+    return Table(rows, columns, n_items, total.toarray()) if is_small else total

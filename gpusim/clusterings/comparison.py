@@ -5,17 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ... import backend
-from ...backend import Array
-from ...metrics import MetricOption, resolve
-from ..inputs import Clustering, Label
-from ..tables.contingency import contingency_table, sum_margins
-from ..tables.special import set_apart
-from ..tables.table import Table
-from . import information, pairs
-from .information import Sizes
+from .. import backend
+from ..metrics import MetricOption, resolve
+from . import scores
+from .contingency import contingency_table
+from .forms import Clustering
+from .labels import Label
 from .matching import Matching, best_matching
-from .pairs import PairCounts
+from .scores import PairCounts, Sizes
+from .special import set_apart
+from .table import Table, computing_on, margins, part_sizes, sum_margins
 
 # Attribute names, and the titles that they print under.
 SCORES = {
@@ -61,20 +60,12 @@ class Comparison:
         """The number of items compared."""
         return self.table.n_items
 
-    def _parts(self) -> list[Array]:
-        """The sizes of the clusters of `a`, of `b` and of their intersections. Other items are singletons."""
-        parts = []
-        for _, sizes, noise, _ in self.table.margins:
-            if noise is not None:
-                sizes = backend.namespace(sizes).concatenate([sizes[:noise], sizes[noise + 1 :]])
-            parts.append(sizes)
-        return [*parts, self.table.clustered_counts()]
-
     @cached_property
     def _pairs(self) -> list[int]:
         """P, Q, T and N."""
-        with self.table.active():
-            return [*(pairs.pairs_within(sizes, self.n_items) for sizes in self._parts()), math.comb(self.n_items, 2)]
+        with computing_on(self.table):
+            together = [scores.pairs_within(sizes, self.n_items) for sizes in part_sizes(self.table)]
+        return [*together, math.comb(self.n_items, 2)]
 
     @property
     def pair_counts(self) -> PairCounts:
@@ -84,8 +75,8 @@ class Comparison:
 
     @cached_property
     def _sizes(self) -> list[Sizes]:
-        with self.table.active():
-            return [Sizes.of(sizes, self.n_items) for sizes in self._parts()]
+        with computing_on(self.table):
+            return [Sizes.of(sizes, self.n_items) for sizes in part_sizes(self.table)]
 
     @cached_property
     def _entropies(self) -> list[float]:
@@ -95,12 +86,12 @@ class Comparison:
     @property
     def fowlkes_mallows(self) -> float:
         """T / √(PQ). It is 1 if both sides are all singletons, and 0 if only one is."""
-        return pairs.fowlkes_mallows(*self._pairs)
+        return scores.fowlkes_mallows(*self._pairs)
 
     @property
     def fowlkes_mallows_expected(self) -> float:
         """The mean of `fowlkes_mallows` by chance: √(PQ) / N, or 1 if both sides are all singletons."""
-        return pairs.fowlkes_mallows_expected(*self._pairs)
+        return scores.fowlkes_mallows_expected(*self._pairs)
 
     @property
     def fowlkes_mallows_variance(self) -> float:
@@ -108,53 +99,53 @@ class Comparison:
         (p, p_triples), (q, q_triples) = ((side.subsets(2), side.subsets(3)) for side in self._sizes[:2])
         if self.n_items < 3 or not (p and q):
             return 0.0
-        return pairs.fowlkes_mallows_variance(p, p_triples, q, q_triples, self.n_items)
+        return scores.fowlkes_mallows_variance(p, p_triples, q, q_triples, self.n_items)
 
     @property
     def adjusted_fowlkes_mallows(self) -> float:
         """(index − expected) / (1 − expected): 0 by chance."""
-        return pairs.adjusted_fowlkes_mallows(*self._pairs)
+        return scores.adjusted_fowlkes_mallows(*self._pairs)
 
     @property
     def rand(self) -> float:
         """The share of pairs that are together in both or apart in both."""
-        return pairs.rand(*self._pairs)
+        return scores.rand(*self._pairs)
 
     @property
     def adjusted_rand(self) -> float:
         """(T − PQ/N) / ((P + Q)/2 − PQ/N): 0 by chance."""
-        return pairs.adjusted_rand(*self._pairs)
+        return scores.adjusted_rand(*self._pairs)
 
     @property
     def pair_jaccard(self) -> float:
         """T / (P + Q − T)."""
-        return pairs.pair_jaccard(*self._pairs)
+        return scores.pair_jaccard(*self._pairs)
 
     @property
     def mutual_info(self) -> float:
         """I = H(a) + H(b) − H(a, b), in nats."""
-        return float(information.mutual_info(*self._entropies))
+        return float(scores.mutual_info(*self._entropies))
 
     @property
     def normalized_mutual_info(self) -> float:
         """I over the arithmetic mean of H(a) and H(b)."""
-        return float(information.normalized_mutual_info(*self._entropies))
+        return float(scores.normalized_mutual_info(*self._entropies))
 
     @cached_property
     def adjusted_mutual_info(self) -> float:
         """(I − E[I]) / (mean of H(a) and H(b) − E[I]): 0 by chance."""
         a, b, joint = self._sizes
-        return information.adjusted_mutual_info(a, b, joint, self.n_items)
+        return scores.adjusted_mutual_info(a, b, joint, self.n_items)
 
     @property
     def homogeneity(self) -> float:
         """I / H(a). It is 1 when each cluster of `b` lies within one of `a`."""
-        return float(information.homogeneity(*self._entropies))
+        return float(scores.homogeneity(*self._entropies))
 
     @property
     def completeness(self) -> float:
         """I / H(b). It is 1 when each cluster of `a` lies within one of `b`."""
-        return float(information.completeness(*self._entropies))
+        return float(scores.completeness(*self._entropies))
 
     @property
     def v_measure(self) -> float:
@@ -164,7 +155,7 @@ class Comparison:
     @property
     def variation_of_information(self) -> float:
         """H(a) + H(b) − 2I, in nats: a distance, 0 for equal partitions."""
-        return float(information.variation_of_information(*self._entropies))
+        return float(scores.variation_of_information(*self._entropies))
 
     @cached_property
     def matching(self) -> Matching:
@@ -181,22 +172,22 @@ class Comparison:
         {0: 0.5, 1: 1.0, 2: 0.0}
         """
         formula, table = resolve(metric).on_bits(), self.table
-        joined, places = sum_margins(list(table.margins))
+        joined, places = sum_margins(margins(table))
         shared, rows, columns = np.intersect1d(places[0], places[1], assume_unique=True, return_indices=True)
-        scores = np.zeros(len(joined.labels))
+        values = np.zeros(len(joined.labels))
         if len(shared):
             counts = table[rows, columns], table.row_sizes, table.column_sizes
             both, in_a, in_b = (backend.to_host(part).astype(float) for part in counts)
-            scores[shared] = formula(both, in_a[rows], in_b[columns], float(self.n_items))
-            formula.require_finite(scores)
-        return dict(zip(joined.labels.tolist(), scores.tolist(), strict=True))
+            values[shared] = formula(both, in_a[rows], in_b[columns], float(self.n_items))
+            formula.require_finite(values)
+        return dict(zip(joined.labels.tolist(), values.tolist(), strict=True))
 
     def scores(self) -> dict[str, float]:
         """Every score, by attribute name."""
         return {name: getattr(self, name) for name in SCORES}
 
     def _describe(self, side: int) -> str:
-        _, sizes, noise, _ = self.table.margins[side]
+        _, sizes, noise, _ = margins(self.table)[side]
         sizes = backend.to_host(sizes)
         n_clusters = len(sizes) - (noise is not None)
         text = f"{n_clusters:,} cluster{'s' * (n_clusters != 1)}"

@@ -1,0 +1,203 @@
+"""Faster ways to count: Numba and CUDA kernels, threads, and blocks that fit the cache or a GPU's free memory.
+
+`count_dense` and `count_sparse` take the plain function of `contingency` that they stand in for, and give its counts.
+This file also decides when any loop of the package is compiled.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from .. import backend
+from ..backend import Array, Namespace
+from ..runtime import jit, pricing
+from ..runtime.threads import get_num_threads, run_tasks, spans
+from .labels import ITEMS_PER_STEP, Codes, item_blocks
+from .table import run_edges, sum_by_cell
+
+DenseCount = Callable[[Codes, Codes], Array]
+SparseCount = Callable[[Codes, Codes], tuple[Array, Array]]
+
+FEW_ITEMS = 1 << 12  # nothing is quicker than the plain functions on so few
+ITEMS_PER_THREAD = 1 << 17  # fewer take less time than waking a thread
+CACHED_ITEMS = 1 << 16  # the encoded pairs of so many stay in cache until they are counted
+BINCOUNT_SECONDS_PER_ITEM = 3e-9
+
+
+def threads_for(xp: Namespace, n_items: int) -> int | None:
+    """The `threads` of `run_tasks`, for tasks that each make a few passes over `n_items`.
+
+    Such a task cannot be stopped on another thread, so long ones stay on the thread that sees Ctrl-C.
+    """
+    return None if xp is np and ITEMS_PER_THREAD // 2 <= n_items <= 2 * ITEMS_PER_STEP else 1
+
+
+def _span_per_thread(n_items: int, least: int = 0) -> list[slice]:
+    """The items, divided between as many threads as can each have `least` of them."""
+    n_threads = n_items // max(least, ITEMS_PER_THREAD)
+    return spans(n_items, -(-n_items // min(n_threads, get_num_threads())) if n_threads > 1 else n_items)
+
+
+def bind(kernel: jit.Kernel, python_seconds: float, *arguments: Any) -> Callable[..., Any]:
+    """The kernel, or its Python form, with its leading arguments: int64 vectors and named tuples of them."""
+    function = kernel.if_worthwhile(python_seconds)
+    return partial(function, *(map(_for_python, arguments) if function is kernel.python else arguments))
+
+
+def _for_python(argument: Any) -> Any:
+    # A memoryview gives Python's integers, several times faster than an array gives NumPy's.
+    return argument.data if isinstance(argument, np.ndarray) else type(argument)(*map(_for_python, argument))
+
+
+def refine_all(refine: Callable[[Codes], Codes], clusterings: list[Codes]) -> list[Codes]:
+    """`refine` of each clustering that is not yet compact, on a thread each."""
+    refined = list(clusterings)
+
+    def refine_one(position: int) -> None:
+        refined[position] = refine(refined[position])
+
+    if pending := [position for position, codes in enumerate(refined) if codes.sizes is None]:
+        values = refined[0].values
+        run_tasks(refine_one, pending, threads=threads_for(backend.namespace(values), len(values)))
+    return refined
+
+
+def measure_both(a: Codes, b: Codes) -> list[Codes]:
+    """`Codes.measured` of two clusterings. On a GPU, one kernel finds both ranges."""
+    if (a.guessed or b.guessed) and backend.on_device(a.values):
+        from ..engines.cuda.labels import label_ranges
+
+        if ranges := label_ranges(a.values, b.values):
+            a, b = a.with_range(*ranges[:2]), b.with_range(*ranges[2:])
+    return refine_all(Codes.measured, [a, b])
+
+
+def count_dense(a: Codes, b: Codes, plain: DenseCount) -> Array | None:
+    """`plain(a, b)`, or None if a guessed range has to be measured first."""
+    if backend.on_device(a.values) and len(a.values):
+        return _count_on_gpu(a, b, plain)
+    if len(a.values) <= FEW_ITEMS:
+        return plain(a, b) if a.within_range() and b.within_range() else None
+
+    def add_plainly(a: Codes, b: Codes, table: np.ndarray) -> bool:
+        if within := a.within_range() and b.within_range():
+            table += plain(a, b)
+        return within
+
+    def add_compiled(a: Codes, b: Codes, table: np.ndarray) -> bool:
+        return _add_pairs(_read_only(a.values), _read_only(b.values), a.low, b.low, table)
+
+    return pricing.fastest(
+        "count_pairs",
+        len(a.values) * BINCOUNT_SECONDS_PER_ITEM,
+        partial(_count_on_threads, a, b, add_compiled, ITEMS_PER_STEP),
+        partial(_count_on_threads, a, b, add_plainly, max(CACHED_ITEMS, 8 * a.width * b.width)),
+    )
+
+
+def _count_on_gpu(a: Codes, b: Codes, plain: DenseCount) -> Array | None:
+    from ..engines.cuda.labels import count_pairs
+
+    table = count_pairs(a.values, b.values, a.low, b.low, (a.width, b.width))
+    if table is not None or a.guessed or b.guessed:
+        return table
+    return reduce(operator.iadd, (plain(a.part(block), b.part(block)) for block in item_blocks(a.values)))
+
+
+def _count_on_threads(
+    a: Codes, b: Codes, add: Callable[[Codes, Codes, np.ndarray], bool], block_size: int
+) -> np.ndarray | None:
+    """Each thread adds its items to a table of its own. None if `add` finds a code outside the table."""
+    n_items, tables, out_of_range = len(a.values), [], False
+
+    def count(items: slice) -> Iterator[float]:
+        nonlocal out_of_range
+        table = np.zeros((a.width, b.width), np.int32 if n_items < 2**31 else np.int64)
+        tables.append(table)
+        for block in spans(items.stop, block_size, items.start):
+            if out_of_range or not add(a.part(block), b.part(block), table):
+                out_of_range = True
+                return
+            yield 0.0  # lets Ctrl-C stop this thread
+
+    run_tasks(count, _span_per_thread(n_items, least=a.width * b.width // 3))
+    return None if out_of_range else reduce(operator.iadd, tables)
+
+
+@jit.Kernel
+def _add_pairs(a: np.ndarray, b: np.ndarray, a_low: int, b_low: int, table: np.ndarray) -> bool:
+    """Add the pairs to `table`. False if one lies outside it."""
+    n_rows, n_columns = np.uint64(table.shape[0]), np.uint64(table.shape[1])
+    for item in range(len(a)):
+        row, column = np.uint64(a[item] - a_low), np.uint64(b[item] - b_low)
+        if row >= n_rows or column >= n_columns:
+            return False
+        table[row, column] += 1
+    return True
+
+
+def _read_only(block: np.ndarray) -> np.ndarray:
+    """A contiguous read-only view, so that one compiled kernel serves every layout."""
+    block = block.view() if block.flags.c_contiguous and block.flags.aligned else block.copy()
+    block.flags.writeable = False
+    return block
+
+
+def count_sparse(a: Codes, b: Codes, plain: SparseCount) -> tuple[Array, Array]:
+    """`plain(a, b)`, for compacted codes."""
+    if len(a.values) <= FEW_ITEMS:
+        return plain(a, b)
+    if not backend.on_device(a.values):
+        return _count_by_sorting(a, b)
+    parts = [_count_by_sorting(a.part(block), b.part(block)) for block in item_blocks(a.values)]
+    return parts[0] if len(parts) == 1 else sum_by_cell(parts)
+
+
+def _count_by_sorting(a: Codes, b: Codes) -> tuple[Array, Array]:
+    """Sorts the encoded pairs in place, in 32 bits where they fit, and measures the runs of equal ones."""
+    xp = backend.namespace(a.values)
+    pairs = xp.empty(len(a.values), np.int32 if a.width * b.width < 2**31 else np.int64)
+    shares = _span_per_thread(len(pairs)) if xp is np else [slice(None)]
+
+    def encode(items: slice) -> None:
+        block = xp.multiply(a.values[items], b.width, out=pairs[items], dtype=pairs.dtype)
+        block += b.values[items]
+
+    run_tasks(encode, shares)
+    parts = [pairs]
+    while len(parts) < len(shares):  # halving at the median gives each thread a part that it can sort alone
+        run_tasks(lambda part: part.partition(len(part) // 2), parts)
+        parts = [half for part in parts for half in np.split(part, [len(part) // 2])]
+    run_tasks(lambda part: part.sort(), parts)
+    edges = run_edges(pairs)
+    return pairs.take(edges[:-1]), xp.diff(edges)
+
+
+def count_stacked(first: Array, second: Array, height: int, width: int) -> Array:
+    """[i, j] is the flattened (height, width) table of two rows of int32 codes, `first[i]` and `second[j]`."""
+    xp, shape = backend.namespace(first), (len(first), len(second), height * width)
+
+    def plain() -> Array:
+        rows = first * width + xp.arange(shape[0], dtype=np.int32)[:, None] * (shape[1] * shape[2])
+        columns = second + xp.arange(shape[1], dtype=np.int32)[:, None] * shape[2]
+        return xp.bincount((rows[:, None] + columns).ravel(), minlength=math.prod(shape)).reshape(shape)
+
+    def compiled() -> np.ndarray:
+        _add_stacked(first, second, width, tables := np.zeros(shape, np.int64))
+        return tables
+
+    seconds = len(first) * second.size * BINCOUNT_SECONDS_PER_ITEM
+    return pricing.fastest("count_stacks", seconds, compiled, plain) if xp is np else plain()
+
+
+@jit.Kernel
+def _add_stacked(first: np.ndarray, second: np.ndarray, width: int, tables: np.ndarray) -> None:
+    for i in range(len(first)):
+        for j in range(len(second)):
+            a, b, table = first[i], second[j], tables[i, j]
+            for item in range(len(a)):
+                table[np.uint64(a[item] * width + b[item])] += 1

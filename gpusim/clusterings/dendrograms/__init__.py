@@ -1,1 +1,0 @@
-"""Two dendrograms, compared at every cut."""

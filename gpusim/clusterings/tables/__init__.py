@@ -1,1 +1,0 @@
-"""The contingency table, and how pairs of codes are counted into it."""
