@@ -125,6 +125,7 @@ API(cuLaunchKernel)(const Kernel* launched, u32 gx, u32 gy, u32 gz, u32 bx, u32 
         bytes.insert(bytes.end(), (char*)values[at], (char*)values[at] + launched->sizes[at]);
         bytes.resize((bytes.size() + 15) / 16 * 16);
     }
+    count_launch(launched->name, launched);
     return enqueue(stream, [=, launched_on = current_card]() mutable {
         card = launched_on, kernel = launched, n_threads = threads;
         memcpy(slot_sizes, launched->slot_sizes, sizeof slot_sizes), slot_sizes[DYNAMIC_SLOT] = shared_bytes;
@@ -225,4 +226,14 @@ void hc_multiply_bits(s32* sums, const u32* fragments) {
             sums[at] += __builtin_popcount(a[0] & b[0]) + __builtin_popcount(a[2] & b[1]);
         }
     }
+}
+
+// mma.m8n8k128 on bits, which counts those that differ. The fragments are a and b.
+void hc_count_differences(s32* sums, const u32* fragments) {
+    const Gathered* all = hc_gather(MMA, ~0u, fragments, 2);
+    if (~all->lanes) hc_trap("part of a warp reached mma");
+    const u32 group = hc_place.laneid / 4, member = hc_place.laneid % 4;
+    for (int at = 0; at < 2; ++at)
+        for (int part = 0; part < 4; ++part)
+            sums[at] += __builtin_popcount(all->given[4 * group + part][0] ^ all->given[4 * (2 * member + at) + part][1]);
 }

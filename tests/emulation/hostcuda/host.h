@@ -13,7 +13,7 @@
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101, NOT_READY = 600, ILLEGAL_ADDRESS = 700 };
 
-constexpr int CARDS = 2;
+constexpr int CARDS = 4;
 extern thread_local int current_card;
 
 struct Stream;
@@ -26,6 +26,15 @@ char* backing(const void* address, size_t size);
 char* reachable(const void* address, size_t size, int card);
 bool is_pinned(const void* address, size_t size);
 void report_fault(const std::string& why);
+
+struct Counters {  // counting.py says what each is
+    u64 launches, waits, bytes, uploaded, downloaded, kernels;
+};
+extern "C" Counters hostcuda_counters;
+extern u32 running_task;  // a new number for each piece of queued work
+void count_launch(const char* name, const void* kernel = nullptr);
+void count_copy(u64& counter, size_t size);
+void count_wait();
 
 // Work runs as late as CUDA's rules allow, so that a missing wait gives a wrong result.
 int enqueue(Stream* stream, std::function<void()> work);

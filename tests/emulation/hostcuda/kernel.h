@@ -54,6 +54,7 @@ u64 hc_shuffle(char mode, u32 value, u32 b, u32 c, u32 mask);
 u32 hc_ballot(int condition, u32 mask);
 u32 hc_match(u64 value, u32 mask);
 void hc_multiply_bits(s32* sums, const u32* fragments);
+void hc_count_differences(s32* sums, const u32* fragments);
 void hc_round(char mode);
 __attribute__((noreturn)) void hc_trap(const char* why);
 #ifdef __cplusplus

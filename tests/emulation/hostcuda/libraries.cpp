@@ -1,5 +1,6 @@
 // Plain loops in place of the precompiled device code that CuPy calls: cuBLAS, CUB and Thrust.
 #include <algorithm>
+#include <cfenv>
 #include <cstring>
 #include <numeric>
 #include <stdexcept>
@@ -19,6 +20,7 @@ static T* items(const void* address, size_t count) {
 
 template <typename Work>
 static int later(const void* stream, const char* name, Work work) {
+    count_launch(name);
     return enqueue((Stream*)stream, [=, queued_on = current_card] {
         try {
             card = queued_on, work();
@@ -30,7 +32,8 @@ static int later(const void* stream, const char* name, Work work) {
 
 // ---- cuBLAS
 
-enum { BLAS_INVALID = 7, BLAS_UNSUPPORTED = 15, REAL_32 = 0, REAL_64 = 1, REAL_16 = 2, FAST_TF32 = 77 };
+enum { BLAS_INVALID = 7, BLAS_UNSUPPORTED = 15, REAL_32 = 0, REAL_64 = 1, REAL_16 = 2 };
+enum { COMPUTE_32 = 68, FAST_TF32 = 77 };
 
 struct Handle {
     Stream* stream;
@@ -53,7 +56,7 @@ static float to_tf32(float value) {
     return value;
 }
 
-template <typename T, typename Sum>
+template <typename T, typename Sum, typename Out = T>
 static int gemm(Handle* handle, int turn_a, int turn_b, long m, long n, long k, const void* alpha_at, const void* a_at,
                 long lda, const void* b_at, long ldb, const void* beta_at, void* c_at, long ldc, bool tf32 = false) {
     if (handle->pointer_mode) return BLAS_UNSUPPORTED;
@@ -61,10 +64,11 @@ static int gemm(Handle* handle, int turn_a, int turn_b, long m, long n, long k, 
     if (lda < std::max(1l, turn_a ? k : m) || ldb < std::max(1l, turn_b ? n : k)) return BLAS_INVALID;
     const Sum alpha = *(Sum*)alpha_at, beta = *(Sum*)beta_at;
     const auto extent = [](long down, long across, long ld) { return down && across ? (across - 1) * ld + down : 0; };
-    later(handle->stream, "gemm", [=] {
+    later(handle->stream, sizeof(T) == 2 ? "hgemm" : sizeof(T) == 4 ? "sgemm" : "dgemm", [=] {
         const T* a = items<T>(a_at, turn_a ? extent(k, m, lda) : extent(m, k, lda));
         const T* b = items<T>(b_at, turn_b ? extent(n, k, ldb) : extent(k, n, ldb));
-        T* c = items<T>(c_at, extent(m, n, ldc));
+        Out* c = items<Out>(c_at, extent(m, n, ldc));
+        fesetround(sizeof(T) == 2 ? FE_TOWARDZERO : FE_TONEAREST);  // tensor cores truncate their sums
         const auto input = [=](Sum value) -> Sum { return tf32 ? to_tf32(value) : value; };
         std::vector<Sum> columns(m * k), sums(m);
         for (long i = 0; i < m; ++i)
@@ -77,6 +81,7 @@ static int gemm(Handle* handle, int turn_a, int turn_b, long m, long n, long k, 
             }
             for (long i = 0; i < m; ++i) c[j * ldc + i] = alpha * sums[i] + (beta ? beta * (Sum)c[j * ldc + i] : 0);
         }
+        fesetround(FE_TONEAREST);
     });
     return 0;
 }
@@ -103,6 +108,8 @@ API(cublasGemmStridedBatchedEx)(Handle* handle, int ta, int tb, int m, int n, in
 
 API(cublasGemmEx)(Handle* handle, int ta, int tb, int m, int n, int k, void* alpha, char* a, int a_type, int lda,
                   char* b, int b_type, int ldb, void* beta, char* c, int c_type, int ldc, int compute, int algorithm) {
+    if (a_type == REAL_16 && b_type == REAL_16 && c_type == REAL_32 && compute == COMPUTE_32)
+        return gemm<f16, f32, f32>(handle, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc);
     return hostcuda_cublasGemmStridedBatchedEx(handle, ta, tb, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0,
                                                beta, c, c_type, ldc, 0, 1, compute, algorithm);
 }

@@ -20,15 +20,16 @@ static char* reserve(size_t size, int access) {
     return (char*)mmap(nullptr, size, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
-// The first card has the 1-bit product, and so few multiprocessors that small inputs make each block loop.
-// The second has neither.
-static const int CAPABILITY[CARDS] = {90, 75}, PROCESSORS[CARDS] = {2, 40};
+// The first card has so few multiprocessors that small inputs make each block loop.
+static const int CAPABILITY[CARDS] = {90, 75, 75, 89}, PROCESSORS[CARDS] = {2, 40, 14, 24};
+static const char* const MODELS[CARDS] = {"H100", "Tesla T4", "GTX 1650", "RTX 4060"};
 static const size_t TOTAL = setting("HOSTCUDA_MEGABYTES", 8192) << 20;
 static char *const addresses = reserve(ARENA, PROT_NONE), *const bytes = reserve(ARENA, PROT_READ | PROT_WRITE);
 struct Grain {
     bool allocated;
     u8 card;
     u16 usable;  // the bytes that belong to an array
+    u32 last_task;
 };
 static Grain* const grains = (Grain*)reserve(ARENA / GRAIN * sizeof(Grain), PROT_READ | PROT_WRITE);
 static auto &blocks = *new std::map<size_t, size_t>, &pinned = *new std::map<size_t, size_t>;
@@ -51,9 +52,11 @@ char* backing(const void* address, size_t size) {
 char* reachable(const void* address, size_t size, int card) {
     const size_t at = (char*)address - addresses;
     if (at >= ARENA || size > ARENA - at) return nullptr;
-    for (size_t grain = at / GRAIN; grain * GRAIN < at + size; ++grain)
-        if (grains[grain].card != card || grains[grain].usable < std::min(GRAIN, at + size - grain * GRAIN))
-            return nullptr;
+    for (size_t number = at / GRAIN; number * GRAIN < at + size; ++number) {
+        Grain& grain = grains[number];
+        if (grain.card != card || grain.usable < std::min(GRAIN, at + size - number * GRAIN)) return nullptr;
+        if (grain.last_task != running_task) grain.last_task = running_task, hostcuda_counters.bytes += grain.usable;
+    }
     return bytes + at;
 }
 
@@ -117,6 +120,9 @@ API(cudaFreeHost)(void* address) {
     return pinned.erase((size_t)address) ? free(address), 0 : INVALID_VALUE;
 }
 
+// Takes memory from the current card as another program would, or gives it back.
+API(occupy)(long size) { return used[current_card] += size, 0; }
+
 API(cudaMemGetInfo)(size_t* free, size_t* total) { return *free = TOTAL - used[current_card], *total = TOTAL, fault; }
 
 API(cudaPointerGetAttributes)(cudaPointerAttributes* result, void* address) {
@@ -136,6 +142,8 @@ API(cudaMemcpy2DAsync)(char* to, size_t to_pitch, const char* from, size_t from_
     if (kind != cudaMemcpyDefault && kind != is_device(to) + 2 * is_device(from)) return INVALID_VALUE;
     const size_t read = from_pitch * (height - 1) + width, written = to_pitch * (height - 1) + width;
     const bool waits = !is_device(to) && !is_pinned(to, written);
+    if (is_device(to) && is_device(from)) count_launch("copy"), hostcuda_counters.bytes += 2 * width * height;
+    else count_copy(is_device(to) ? hostcuda_counters.uploaded : hostcuda_counters.downloaded, width * height);
     std::shared_ptr<std::vector<char>> staged;
     if (is_device(from)) from = backing(from, read);
     else if (!is_pinned(from, read)) from = (staged = std::make_shared<std::vector<char>>(from, from + read))->data();
@@ -162,6 +170,7 @@ API(cudaMemcpyPeerAsync)(char* to, int, const char* from, int, size_t size, Stre
 
 API(cudaMemsetAsync)(void* address, int value, size_t size, Stream* stream) {
     char* target = backing(address, size);
+    count_launch("memset"), hostcuda_counters.bytes += size;
     return !size ? 0 : target ? enqueue(stream, [=] { memset(target, value, size); }) : INVALID_VALUE;
 }
 
@@ -199,7 +208,7 @@ API(cudaDeviceGetAttribute)(int* value, int attribute, int device) {
 API(cudaGetDeviceProperties)(cudaDeviceProp* card, int device) {
     if (!is_card(device)) return INVALID_DEVICE;
     *card = {};
-    strcpy(card->name, "Host emulation (not a GPU)");
+    snprintf(card->name, sizeof card->name, "Host emulation as %s (not a GPU)", MODELS[device]);
     card->major = CAPABILITY[device] / 10, card->minor = CAPABILITY[device] % 10;
     card->multiProcessorCount = PROCESSORS[device];
     card->totalGlobalMem = TOTAL, card->warpSize = WARP, card->maxThreadsPerBlock = 1024;

@@ -35,9 +35,10 @@ struct Event {
 
 std::recursive_mutex lock;
 int fault;
+u32 running_task;
 static std::string fault_text;
-static Stream* const defaults = new Stream[CARDS]{{0}, {1}};
-static auto& streams = *new std::set<Stream*>{defaults, defaults + 1};
+static Stream* const defaults = new Stream[CARDS]{{0}, {1}, {2}, {3}};
+static auto& streams = *new std::set<Stream*>{defaults, defaults + 1, defaults + 2, defaults + 3};
 static const bool EAGER = getenv("CUDA_LAUNCH_BLOCKING") && atoi(getenv("CUDA_LAUNCH_BLOCKING"));
 
 static Stream* named(Stream* stream) { return (size_t)stream > 2 ? stream : defaults + current_card; }
@@ -47,7 +48,7 @@ static int reach(Mark mark) {
         const Task task = std::move(mark.stream->tasks.front());
         mark.stream->tasks.pop_front();
         for (Mark earlier : task.after) reach(earlier);
-        if (!fault) task.work();
+        if (!fault) ++running_task, task.work();
         ++mark.stream->done;
     }
     return fault;
@@ -69,7 +70,7 @@ int enqueue(Stream* stream, std::function<void()> work) { return enqueue(stream,
 
 int finish(Stream* stream) {
     LOCKED;
-    enqueue(stream, [] {});
+    count_wait(), enqueue(stream, [] {});
     return reach(named(stream)->end());
 }
 
@@ -104,7 +105,7 @@ API(cudaStreamIsCapturing)(Stream*, int* status) { return *status = 0; }
 API(cudaStreamSynchronize)(Stream* stream) { return finish(stream); }
 API(cudaStreamQuery)(Stream* stream) { return finish(stream); }
 API(cudaStreamWaitEvent)(Stream* stream, Event* event, unsigned) { return enqueue(stream, Task{[] {}, {event->mark}}); }
-API(cudaDeviceSynchronize)() { return finish_all(); }
+API(cudaDeviceSynchronize)() { return count_wait(), finish_all(); }
 
 API(cudaEventCreate)(Event** event) { return *event = new Event{}, 0; }
 API(cudaEventCreateWithFlags)(Event** event, unsigned) { return hostcuda_cudaEventCreate(event); }
@@ -116,7 +117,7 @@ API(cudaEventRecord)(Event* event, Stream* stream) {
 }
 API(cudaEventSynchronize)(Event* event) {
     LOCKED;
-    return reach(event->mark);
+    return count_wait(), reach(event->mark);
 }
 API(cudaEventQuery)(Event* event) {
     LOCKED;
