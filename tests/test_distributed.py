@@ -6,7 +6,9 @@ from collections import Counter
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, futures_of
 from scipy import sparse
@@ -247,3 +249,15 @@ def test_the_command_line_names_a_corrupt_shard(client, files, tmp_path):
     failed = run(["search", *map(str, files), *options, "--scheduler", client.scheduler.address], status=1)
     assert "part4.fps, line" in failed.stderr
     assert not (tmp_path / "hits.tsv").exists()
+
+
+def test_label_columns_with_unequal_indexes_are_refused(client):
+    column = pd.Series([0, 0, 1, 1, 1], list("abcde"))
+    a, b = column[list("abcd")], column[list("acbe")]
+    lazy = dd.from_pandas(a, npartitions=2)
+    for first in (a, lazy):
+        with pytest.raises(ValueError, match="a and b have different pandas indexes"):
+            distributed.compare_clusterings(first, b)
+    assert distributed.compare_clusterings(b, lazy.values).adjusted_rand == -0.5
+    assert distributed.compare_clusterings(lazy, lazy + 1).adjusted_rand == 1
+    assert distributed.compare_clusterings(lazy, b.reset_index(drop=True)).adjusted_rand == -0.5

@@ -13,7 +13,7 @@ from .forms import Clustering
 from .labels import Label
 from .matching import Matching, best_matching
 from .scores import PairCounts, Sizes
-from .special import set_apart
+from .special import require_comparable, set_apart
 from .table import Table, computing_on, margins, part_sizes, sum_margins
 
 # Attribute names, and the titles that they print under.
@@ -165,6 +165,8 @@ class Comparison:
     def by_label(self, metric: MetricOption = "dice") -> dict[Label, float]:
         """For each label, in order, the metric between its items in `a` and in `b`; 0 if only one side has it.
 
+        Labels that cannot match are an error: "1" against 1, 255 against True, or 0.988 against whole numbers.
+
         Examples
         --------
         >>> import gpusim
@@ -174,6 +176,8 @@ class Comparison:
         formula, table = resolve(metric).on_bits(), self.table
         joined, places = sum_margins(margins(table))
         shared, rows, columns = np.intersect1d(places[0], places[1], assume_unique=True, return_indices=True)
+        a, b = table.row_labels, table.column_labels
+        require_comparable(a, b, np.delete(a, rows), np.delete(b, columns))
         values = np.zeros(len(joined.labels))
         if len(shared):
             counts = table[rows, columns], table.row_sizes, table.column_sizes

@@ -1,7 +1,7 @@
 """Clusterings in any accepted form (label vectors, label images, lists of clusters), as codes of the same items."""
 
 from collections.abc import Iterable, Mapping, Set
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -43,21 +43,15 @@ def _unwrap(clustering: Any, name: str) -> Any:
 
 
 def _lists_clusters(array: Array) -> bool:
-    """Whether the rows of an array could be clusters, as indices or as masks, that list no item twice."""
+    """Whether the rows of an array could be clusters: indices with no repeat, or masks that hold each item once."""
     if array.ndim != 2 or array.dtype.kind not in "biu":
         return False
     xp = backend.namespace(array)
     with backend.place("auto", array).active():
         if array.dtype.kind == "b":
-            return 0 < int(xp.count_nonzero(array)) <= array.shape[1] and int(array.sum(axis=0).max()) == 1
+            return int(xp.count_nonzero(array)) == array.shape[1] and bool(array.any(axis=0).all())
         corner = array[: 1 + CORNER_SIZE // max(1, array.shape[1]), :CORNER_SIZE]
         return all(len(xp.unique(part)) == part.size for part in (corner, array)) and not (array < 0).any()
-
-
-def _both_readings(name: str, fault: str) -> ValueError:
-    return ValueError(
-        f"{name} {fault}. For a label image, pass numpy.ravel({name}); for a cluster in each row, pass list({name})"
-    )
 
 
 def _are_images(arrays: list[Array], names: list[str]) -> bool:
@@ -68,8 +62,60 @@ def _are_images(arrays: list[Array], names: list[str]) -> bool:
         return False
     if all(fits) or any(indices):
         name = names[indices.index(True) if any(indices) else 0]
-        raise _both_readings(name, f"has shape {arrays[0].shape}, and could be a label image or a list of clusters")
+        raise ValueError(
+            f"{name} has shape {arrays[0].shape}, and could be a label image or a list of clusters. "
+            f"For a label image, pass numpy.ravel({name}); for a cluster in each row, pass list({name})"
+        )
     return True
+
+
+def _is_boolean_matrix(array: Any) -> bool:
+    return getattr(array, "ndim", 1) == 2 and array.dtype.kind == "b"
+
+
+def _can_only_be_an_image(array: Any, mask_lengths: set[int]) -> bool:
+    if getattr(array, "ndim", 1) < 2:
+        return False
+    rows_are_clusters = len(mask_lengths) == 1 if _is_boolean_matrix(array) else _lists_clusters(array)
+    return array.shape[1:] == (1,) or not rows_are_clusters
+
+
+def _shape_advice(name: str, image: Array, other_name: str, other: Any) -> str:
+    """The call that most likely makes the two fit."""
+    shape = getattr(other, "shape", None)
+    ours, theirs = ([length for length in one if length != 1] for one in (image.shape, shape or [len(other)]))
+    if shape is None and len(other) and is_cluster(other[0]):
+        advice = f"If {other_name} is an image too, pass numpy.array({other_name})"
+        advice += f"; if it lists clusters of the elements of {name}, pass numpy.ravel({name})"
+    elif ours == theirs:
+        padded = (f"numpy.squeeze({at})" for at, one in ((name, image.shape), (other_name, shape)) if 1 in (one or ()))
+        return f"To drop the axes of length 1, pass {' and '.join(padded)}"
+    elif len(theirs) == 1 and theirs[0] == image.size:
+        return f"To pair them element by element, pass numpy.ravel({name})"
+    elif sorted(ours) == sorted(theirs):
+        return "If their axes are in different orders, transpose one"
+    elif len(theirs) > 1 and abs(len(ours) - len(theirs)) == 1:
+        longer = name if len(ours) > len(theirs) else other_name
+        return f"If {longer} has an axis of classes, take its argmax; if it is a batch, compare one image at a time"
+    else:
+        advice = "Crop or resample one of them"
+    if image.ndim == 2 and image.dtype.kind in "iu":
+        advice += f"; for a cluster in each row, pass list({name})"
+    return advice
+
+
+def _require_one_shape(given: dict[str, Any]) -> None:
+    """Refuse a label image beside anything but an array of its shape."""
+    mask_lengths = {one.shape[1] for one in given.values() if _is_boolean_matrix(one)}
+    if (name := next((name for name, one in given.items() if _can_only_be_an_image(one, mask_lengths)), None)) is None:
+        return
+    for other_name, other in given.items():
+        if (shape := getattr(other, "shape", None)) != given[name].shape:
+            found = f"has length {len(other):,}" if shape is None else f"has shape {shape}"
+            raise ValueError(
+                f"{name} has shape {given[name].shape} and {other_name} {found}, but label images must be arrays of "
+                f"one shape. {_shape_advice(name, given[name], other_name, other)}"
+            )
 
 
 def _are_nested_images(sides: list[Any]) -> bool:
@@ -85,35 +131,50 @@ def _are_nested_images(sides: list[Any]) -> bool:
 def _vector_or_clusters(clustering: Any, name: str) -> Any:
     if hasattr(clustering, "categories") or hasattr(clustering, "dictionary_encode"):
         return clustering
-    if not isinstance(clustering, list | tuple):
-        if clustering.ndim == 1 and clustering.dtype.kind != "O":
-            return clustering
-        if clustering.ndim == 0:
-            raise ValueError(f"{name} has shape (); pass a vector of labels, or a list of clusters")
-        is_masks = clustering.ndim == 2 and clustering.dtype.kind == "b"
-        if clustering.shape[1:] == (1,) or not (clustering.ndim == 1 or is_masks or _lists_clusters(clustering)):
-            raise _both_readings(name, f"has shape {clustering.shape}, but label images must be arrays of one shape")
+    if getattr(clustering, "ndim", None) == 1 and clustering.dtype.kind != "O":
+        return clustering
     if len(clustering) and is_cluster(clustering[0]):
         return ClusterList(list(clustering), name)
     return clustering
 
 
-def _require_one_order(clusterings: Mapping[str, Clustering]) -> None:
-    """pandas would pair its columns by their index, and scikit-learn by position."""
-    indexes: dict[str, Any] = {name: getattr(one, "index", None) for name, one in clusterings.items()}
-    indexed = [(name, index) for name, index in indexes.items() if hasattr(index, "is_unique")]
-    for (first, keys), (name, index) in pairwise(indexed):
-        if len(keys) == len(index) and not keys.equals(index) and index.is_unique and set(index) == set(keys):
+def _same_keys(first: Any, second: Any) -> bool:
+    return first.equals(second) or (first.dtype != second.dtype and first.astype(object).equals(second.astype(object)))
+
+
+def require_matching_indexes(columns: Mapping[str, Any], unindexed: str = "to_numpy()") -> None:
+    """Refuse pandas columns, given by name, whose items would pair one way by position and another by index.
+
+    The default index, 0 to n − 1, names no items, so it goes with any other but a shuffled copy of itself.
+    """
+    indexed = {name: one for name, one in columns.items() if hasattr(getattr(one, "index", None), "is_unique")}
+    indexes = {name: one.index for name, one in indexed.items()}
+    if len(set(map(len, indexes.values()))) != 1 or all(starmap(_same_keys, pairwise(indexes.values()))):
+        return  # unequal lengths have an error of their own
+    default = next(iter(indexed.values())).reset_index(drop=True).index
+    keyed = [name for name, index in indexes.items() if not _same_keys(index, default)]
+    if all(indexes[name].is_unique and set(indexes[name]) == set(default) for name in keyed):
+        keyed = list(indexes)
+    for first, second in pairwise(keyed):
+        if not _same_keys(indexes[first], indexes[second]):
             raise ValueError(
-                f"{first} and {name} have one index in two orders. To pair their items by index, pass "
-                f"{name}.reindex({first}.index); by position, pass {name}.to_numpy()"
+                f"{first} and {second} have different pandas indexes. To pair the items whose keys are in both, pass "
+                f'{first}.align({second}, join="inner", axis=0); to pair them by position, pass {second}.{unindexed}'
             )
+
+
+def _pandas_masks(clusters: Iterable[Any], name: str) -> dict[str, Any]:
+    """The boolean columns in a list of clusters. Unlike the list's own index, theirs are of the items."""
+    numbered = enumerate(clusters)
+    return {f"{name}[{at}]": one for at, one in numbered if hasattr(one, "iloc") and one.dtype.kind == "b"}
 
 
 def _read_forms(clusterings: Mapping[str, Clustering]) -> dict[str, Any]:
     """Each clustering as a `ClusterList`, or as a label vector that `encode` takes, by its name in messages."""
-    _require_one_order(clusterings)
     given = {name: _unwrap(clustering, name) for name, clustering in clusterings.items()}
+    for name, clustering in given.items():
+        if getattr(clustering, "ndim", None) == 0:
+            raise ValueError(f"{name} has shape (); pass a vector of labels, or a list of clusters")
     arrays = list(given.values())
     shapes = {getattr(array, "shape", ()) for array in arrays}
     if len(shapes) == 1 and len(shapes.pop()) > 1 and (not arrays[0].size or _are_images(arrays, list(given))):
@@ -122,7 +183,15 @@ def _read_forms(clusterings: Mapping[str, Clustering]) -> dict[str, Any]:
             given = {f"{name}.T": array.T for name, array in given.items()}
         with backend.place("auto", *arrays).active():
             return {f"{name}.ravel()": array.ravel() for name, array in given.items()}
+    _require_one_shape(given)
     read = {name: _vector_or_clusters(clustering, name) for name, clustering in given.items()}
+    columns = {}
+    for name, one in read.items():
+        if not isinstance(one, ClusterList):
+            columns[name] = clusterings[name]
+        elif one.mask_lengths():
+            columns |= _pandas_masks(given[name], name)
+    require_matching_indexes(columns)
     if all(isinstance(one, ClusterList) for one in read.values()) and _are_nested_images(arrays):
         name = next(iter(read))
         raise ValueError(
@@ -204,8 +273,9 @@ class Inputs:
         return [clustering for clustering in clusterings if isinstance(clustering, Codes)]
 
 
-def by_cluster(labels: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows from the largest cluster to the smallest, and the clusters' sizes."""
+def by_cluster(labels: Any, n: int, X: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The `n` rows of `X` from the largest cluster to the smallest, and the clusters' sizes."""
+    require_matching_indexes({"X": X, "labels": labels})
     encoded = Inputs({"X": range(n), "labels": labels}, "cpu").codes()[1]
     values = encoded.values.astype(np.int64)
     if encoded.listed:  # rows that a list of clusters leaves out stand alone

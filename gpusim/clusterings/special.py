@@ -1,4 +1,4 @@
-"""Labels with a meaning of their own: finding `noise` or `ignore` in a table, and setting its items apart."""
+"""Where a label's value matters: `noise` and `ignore`, and labels that must mean the same on both sides."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,11 +25,14 @@ def _kind(label_type: type) -> str:
     return next((kind for kind, types in KINDS.items() if issubclass(label_type, types)), "objects")
 
 
+def _kinds(labels: np.ndarray) -> set[str]:
+    return set(map(_kind, set(map(type, labels if labels.dtype.kind == "O" else labels[:1]))))
+
+
 def _lookalike(labels: np.ndarray, label: Label) -> int | None:
     """The position of "-1" for -1, and of -1 for "-1"."""
-    if isinstance(label, str):
-        with suppress(ValueError):
-            return _position(labels, float(label))
+    if (number := _spelled_number(label)) is not None:
+        return _position(labels, number)
     return _position(labels, str(label)) if isinstance(label, Number) and labels.dtype.kind in "UO" else None
 
 
@@ -48,12 +51,60 @@ def find_label(sides: Sequence[Margin], label: Label, option: str) -> list[int |
             found = labels[at : at + 1].tolist()[0]
             raise TypeError(f"{option}={label!r} is not the label {found!r}; give the labels and {option} one type")
     if all(position is None for position in positions):
-        types = {kind for side in lacking for kind in map(type, side if side.dtype.kind == "O" else side[:1])}
-        if (kinds := set(map(_kind, types))) and _kind(type(label)) not in kinds:
+        if (kinds := set().union(*map(_kinds, lacking))) and _kind(type(label)) not in kinds:
             raise TypeError(f"{option}={label!r} cannot be a label, since those are {' and '.join(sorted(kinds))}")
         if option == "ignore" and sides and not lacking:
             raise ValueError("ignore names a label, but lists of clusters have none; leave those items out of both")
     return positions
+
+
+def _spelled_number(label: Label) -> float | None:
+    """-1.0 for "-1", and None for any label but the text of a number."""
+    with suppress(ValueError):
+        return float(label) if isinstance(label, str) else None
+    return None
+
+
+def _fractions(labels: np.ndarray) -> np.ndarray:
+    """The labels that are numbers, but not whole ones."""
+    if labels.dtype.kind == "O":
+        labels = np.array([label for label in labels if isinstance(label, float)])
+    return labels[labels % 1 != 0].astype(float) if labels.dtype.kind == "f" else np.empty(0)
+
+
+def require_comparable(a: np.ndarray, b: np.ndarray, only_a: np.ndarray, only_b: np.ndarray) -> None:
+    """Refuse two sides' labels if their type or a rounding keeps them from matching, given those of one side alone."""
+    if not (len(a) and len(b) and len(only_a) + len(only_b)):
+        return
+    a_kinds, b_kinds = _kinds(a), _kinds(b)
+    if not a_kinds & b_kinds:
+        a_text, b_text = (" and ".join(sorted(kinds)) for kinds in (a_kinds, b_kinds))
+        raise TypeError(f"the labels of a are {a_text} and those of b are {b_text}, so none can match; convert one")
+    if len(a_kinds | b_kinds) > 1:
+        for ours, theirs in ((only_a, set(only_b.tolist())), (only_b, set(only_a.tolist()))):
+            if alike := [label for label in ours.tolist() if _spelled_number(label) in theirs]:
+                raise TypeError(f"one side has the label {alike[0]!r} and the other has that number; convert one")
+    for mask, name, others in ((a, "b", only_b), (b, "a", only_a)):
+        if mask.dtype == bool and (odd := [label for label in others[:3].tolist() if label not in (0, 1)]):
+            raise ValueError(f"{name} has the label {odd[0]!r}, which no boolean can match; pass {name} > 0")
+    lone_a, lone_b = _fractions(only_a), _fractions(only_b)
+    doubtful = np.concatenate([lone_a, lone_b])
+    if len(_fractions(a)) > len(lone_a):  # both sides use fractions, so only a rounded copy is in doubt
+        doubtful = _rounded_copies(lone_a, lone_b)
+    if len(doubtful):
+        raise ValueError(
+            f"only one side has the label {doubtful[0]}, as if it were scaled, interpolated or of another precision; "
+            "round both sides, or convert them to integers or strings"
+        )
+
+
+def _rounded_copies(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The numbers on either side that are one of the other's, rounded to float32 or float16."""
+    copies = []
+    with np.errstate(over="ignore", under="ignore"):
+        for dtype in (np.float32, np.float16):
+            copies += [a[np.isin(a, b.astype(dtype))], b[np.isin(b, a.astype(dtype))]]
+    return np.concatenate(copies)
 
 
 def _without(table: Table, positions: list[int | None]) -> Table:

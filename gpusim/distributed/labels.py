@@ -11,6 +11,7 @@ import numpy as np
 from .. import backend
 from ..backend import Array
 from ..clusterings import Clustering, Comparison, Label, Table, contingency_table, set_apart, sum_tables
+from ..clusterings.forms import require_matching_indexes
 from ..neighbors import ButinaClusters
 from .tasks import Delayed, merge_tree, task
 
@@ -31,6 +32,11 @@ def _label_array(labels: Any, name: str) -> da.Array:
     if labels.ndim != 1 and not (labels.ndim and may_be_image):
         raise ValueError(f"{name} must be a vector of labels or a label image, but has shape {labels.shape}")
     return labels.copy().compute_chunk_sizes() if math.isnan(labels.size) else labels
+
+
+def _index_only(column: Any) -> Any:
+    """A pandas column as it is, and a Dask column as a pandas frame of its index alone."""
+    return column.to_frame()[[]].compute() if hasattr(column, "to_frame") and hasattr(column, "dask") else column
 
 
 def _written(numbers: Iterable[float]) -> str:
@@ -69,6 +75,8 @@ def compare_clusterings(
     >>> gpusim.distributed.compare_clusterings(a, b).fowlkes_mallows
     1.0
     """
+    if all(hasattr(side, "iloc") or hasattr(side, "to_dask_array") for side in (a, b)):
+        require_matching_indexes({"a": _index_only(a), "b": _index_only(b)}, unindexed="values")
     tables = [
         task(_chunk_table, *pair, place=f"in the chunk from item {_written(start)}", device=device)
         for start, *pair in _paired_chunks(_label_array(a, "a"), _label_array(b, "b"))

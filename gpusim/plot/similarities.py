@@ -121,7 +121,7 @@ def similarity_heatmap(
         raise ValueError("there are no rows to draw")
     rows, columns = _sample(n_rows), _sample(n_columns)
     if labels is not None:
-        order, sizes = by_cluster(labels, n_rows)
+        order, sizes = by_cluster(labels, n_rows, X)
         rows = columns = order[rows]
     else:
         rows = rows[_tree_order(scores.between(rows, rows, (0, 0)))]

@@ -28,8 +28,6 @@ def test_images_are_paired_element_by_element(xp):
 @pytest.mark.parametrize("kind", [np.uint8, float, bool, str, object])
 @pytest.mark.parametrize("orders", ["CC", "FF", "CF"])
 def test_every_shape_type_and_order(shape, kind, orders):
-    if kind is bool and shape[0] == 1:
-        pytest.skip("one mask: see the test of both readings")
     a, b = (labels.astype(kind) for labels in (A, B))
     images = [np.asarray(labels.reshape(shape), order=order) for labels, order in zip((a, b), orders, strict=True)]
     np.testing.assert_array_equal(confmat(*images), contingency_matrix(a, b))
@@ -57,17 +55,59 @@ def test_a_repeat_that_comes_late():
     ("a", "b", "name"),
     [
         (MASKS, MASKS[::-1], "a"),
-        (MASKS[:1], MASKS[1:], "a"),
         (ROWS, ROWS // 2, "a"),
         (ROWS // 2, ROWS, "b"),
         (ROWS.reshape(4, 1), ROWS.reshape(4, 1), "a"),
-        (ROWS // 2, np.zeros((2, 3), int), "a"),
-        (np.zeros(4, int), ROWS // 2, "b"),
     ],
 )
 def test_both_readings_are_named(xp, a, b, name):
     with pytest.raises(ValueError, match=rf"^{name} has shape .* numpy.ravel\({name}\); .* list\({name}\)"):
         compare_clusterings(xp.asarray(a), xp.asarray(b))
+
+
+def test_boolean_arrays_of_one_shape_are_images(xp):
+    image = np.zeros((8, 8), bool)
+    image[3, 2:5] = True
+    assert host(confmat(xp.asarray(image), xp.asarray(image)), xp).tolist() == [[61, 0], [0, 3]]
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        a, b = rng.random((2, *rng.integers(1, 4, 2))) < rng.random()
+        if (a.sum(axis=0) == 1).all() and (b.sum(axis=0) == 1).all():
+            with pytest.raises(ValueError, match="could be a label image or a list of clusters"):
+                confmat(xp.asarray(a), xp.asarray(b))
+        else:
+            found = confmat(xp.asarray(a), xp.asarray(b))
+            np.testing.assert_array_equal(host(found, xp), contingency_matrix(a.ravel(), b.ravel()))
+
+
+@pytest.mark.parametrize("kind", [np.uint8, float, bool])
+@pytest.mark.parametrize(
+    ("a", "b", "advice"),
+    [
+        ((1, 4, 5, 6), (4, 5, 6), "pass numpy.squeeze(a)"),
+        ((5, 6), (5, 6, 1), "pass numpy.squeeze(b)"),
+        ((1, 5, 6), (5, 6, 1), "pass numpy.squeeze(a) and numpy.squeeze(b)"),
+        ((30,), (30, 1), "pass numpy.squeeze(b)"),
+        ((120,), (4, 5, 6), "pass numpy.ravel(b)"),
+        ((4, 5, 6), (6, 5, 4), "transpose one"),
+        ((4, 5, 6), (3, 4, 5, 6), "If b has an axis of classes, take its argmax"),
+        ((4, 5, 6), (4, 5, 7), "Crop or resample"),
+        ((5, 6), (6, 5), "transpose one"),
+    ],
+)
+def test_images_of_two_shapes_are_refused_with_both(xp, kind, a, b, advice):
+    with pytest.raises(ValueError, match="label images must be arrays of one shape") as caught:
+        compare_clusterings(xp.zeros(a, kind), xp.zeros(b, kind))
+    message = str(caught.value)
+    assert all(part in message for part in (f"a has shape {a}", f"b has shape {b}", advice))
+    assert "list(" not in message
+
+
+def test_list_is_advised_only_where_rows_could_be_clusters():
+    with pytest.raises(ValueError, match=r"^a has shape \(2, 2\) and b has shape \(2, 3\).* pass list\(a\)"):
+        compare_clusterings(ROWS // 2, np.zeros((2, 3), int))
+    with pytest.raises(ValueError, match=r"^a has shape \(2, 2\) and b has length 2.* numpy.array\(b\)"):
+        compare_clusterings(ROWS / 2, ROWS.tolist())
 
 
 def test_the_named_calls_work():

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from gpusim import butina, compare_clusterings, confmat, fowles_mallows_index
+from gpusim import butina, compare_clusterings, confmat, fowles_mallows_index, pairwise_agreement
+from gpusim.plot import similarity_heatmap
 
 from .reference import cell_counts, host, related_labels, table_counts
 
@@ -222,11 +223,58 @@ def test_a_pandas_column_of_strings_and_numbers():
     assert len(confmat(pd.Series(["1"] * 500 + [1]), [0] * 501)) == 2
 
 
-def test_one_pandas_index_in_two_orders_is_refused():
-    a = pd.Series([0, 0, 1, 1], index=list("pqrs"))
-    b = a.iloc[[0, 2, 1, 3]]
-    for other in (b, b.to_frame(), b.astype("category")):
-        with pytest.raises(ValueError, match=r"one index in two orders.*b\.reindex\(a\.index\).*b\.to_numpy"):
-            compare_clusterings(a, other)
-    assert compare_clusterings(a, b.reindex(a.index)).adjusted_rand == 1
-    assert compare_clusterings(a, b.reset_index(drop=True)).adjusted_rand == -0.5
+KEYED = pd.Series([0, 0, 1, 1, 1], index=list("abcde"))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        list("abcde"),
+        [0, 1, 2, 3, 4],
+        pd.date_range("2020-01-01", periods=5),
+        pd.MultiIndex.from_arrays([list("xxyyy"), [0, 1, 0, 1, 2]]),
+        pd.CategoricalIndex(list("abcde")),
+    ],
+)
+@pytest.mark.parametrize("rows", [[0, 2, 1, 3], [0, 2, 1, 4]])
+@pytest.mark.parametrize("form", [pd.Series, pd.Series.to_frame, lambda column: column.astype("category")])
+def test_unequal_pandas_indexes_are_refused(index, rows, form):
+    column = KEYED.set_axis(index)
+    a, b = column.iloc[[1, 0, 2, 3]], form(column.iloc[rows])
+    with pytest.raises(
+        ValueError, match=r'^a and b have different pandas .*a\.align\(b, join="inner", axis=0\).*b\.to_n'
+    ):
+        compare_clusterings(a, b)
+    assert compare_clusterings(*a.align(b, join="inner", axis=0)).adjusted_rand == 1
+    assert compare_clusterings(a, b.to_numpy().ravel()).adjusted_rand == -0.5
+
+
+def test_the_default_index_pairs_by_position_unless_the_other_is_its_shuffle():
+    a, b = KEYED[list("abcd")], KEYED[list("acbe")]
+    for default in (a.reset_index(drop=True), a.set_axis([0, 1, 2, 3]), a.set_axis(pd.array(range(4), "Int64"))):
+        assert compare_clusterings(default, b).adjusted_rand == -0.5
+        assert compare_clusterings(b.set_axis([0, 2, 1, 9]), default).adjusted_rand == -0.5
+        with pytest.raises(ValueError, match="different pandas indexes"):
+            compare_clusterings(default, b.set_axis([0, 2, 1, 3]))
+
+
+def test_equal_indexes_pair_whatever_their_type_or_repeats():
+    a = KEYED.set_axis([7, 7, 8, 9, 9])
+    assert compare_clusterings(a, a.set_axis(a.index.astype("Int64"))).adjusted_rand == 1
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        compare_clusterings(a, a[::-1])
+
+
+def test_every_function_checks_the_indexes():
+    a, b = KEYED[list("abcd")], KEYED[list("acbe")]
+    with pytest.raises(ValueError, match=r"^clusterings\[0\] and clusterings\[3\] have different"):
+        pairwise_agreement([a, a.reset_index(drop=True), [0, 0, 1, 1], b])
+    with pytest.raises(ValueError, match=r"^clust1 and clust2\[0\] have different"):
+        confmat(a, [b == 0, b == 1])
+    with pytest.raises(ValueError, match=r"^X and labels have different"):
+        similarity_heatmap(pd.DataFrame(np.eye(4), a.index), b)
+
+
+def test_the_index_of_a_column_of_clusters_is_not_of_the_items():
+    a, b = pd.Series([[0, 1], [2, 3]], ["x", "y"]), pd.Series([[2, 3], [0, 1]], ["y", "x"])
+    assert confmat(a, b).tolist() == [[0, 2], [2, 0]]

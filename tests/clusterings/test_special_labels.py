@@ -116,3 +116,32 @@ def test_by_label_of_other_labels():
     assert compare_clusterings([0, 1, 1, 9], [0, 0, 1, 1], ignore=9).by_label() == {0: 2 / 3, 1: 2 / 3}
     assert compare_clusterings([0, 0], [1, 1]).by_label("modified_tanimoto") == {0: 0, 1: 0}
     assert compare_clusterings([], []).by_label() == {}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "error", "message"),
+    [
+        (["0", "1"], [0, 1], TypeError, "are (strings|numbers) .* so none can match"),
+        (np.array([b"x", b"y"]), ["x", "y"], TypeError, "bytes.* so none can match"),
+        ([[0], [1]], ["x", "y"], TypeError, "so none can match"),
+        (["1", "none"], [1, "none"], TypeError, "one side has the label '1' and the other has that number"),
+        ([1.0, 2], [0.988, 1.976], ValueError, "only one side has the label 0.988"),
+        ([0, 1, 2], [0, 0.988, 1.976], ValueError, "only one side has the label 0.988"),
+        ([0, 1, 1], [0, 0.5, 1], ValueError, "only one side has the label 0.5"),
+        (["x", 1], ["x", 0.988], ValueError, "only one side has the label 0.988"),
+        ([0.5, 0.1], np.float32([0.5, 0.1]), ValueError, "only one side has the label 0.1000"),
+        (np.uint8([0, 255]), [False, True], ValueError, r"the label 255, which no boolean can match; pass [ab] > 0"),
+    ],
+)
+def test_labels_that_cannot_match_are_refused(a, b, error, message):
+    for sides in ((a, b), (b, a)):
+        comparison = compare_clusterings(*sides)
+        assert comparison.n_items == len(a)
+        with pytest.raises(error, match=message):
+            comparison.by_label()
+
+
+def test_labels_that_could_match_but_do_not_score_zero():
+    assert compare_clusterings([0.5, 0.5, 1.5], [0.5, 0.5, 2.5]).by_label() == {0.5: 1, 1.5: 0, 2.5: 0}
+    assert compare_clusterings(["1", "x"], ["1.0", "x"]).by_label() == {"1": 0, "1.0": 0, "x": 1}
+    assert compare_clusterings([False, False], [1.0, 1.0]).by_label() == {0: 0, 1: 0}
