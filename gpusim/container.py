@@ -196,6 +196,15 @@ class Container(metaclass=_ListsPublicNames):
         vars(twin).update(vars(self), ids=None, reopen=None)
         return twin
 
+    @property
+    def is_in_parts(self) -> bool:
+        """Whether jobs should take the rows a part at a time, as for a saved library that does not fit in memory."""
+        return False
+
+    def parts(self) -> Iterator[tuple[slice, Self]]:
+        """Consecutive spans of the rows, each with its container. There is just one, unless `is_in_parts`."""
+        yield slice(0, len(self)), self
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rows, ids and type to a .gpusim file, whole or not at all. `gpusim.load` opens it."""
         Container._write_library(path, [self])

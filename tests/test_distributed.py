@@ -164,7 +164,7 @@ def test_a_worker_keeps_a_library_on_its_gpu(xp):
         same(distributed.top_k(X[:4], library, k=3).indices, ranking(bit_matrix(X[:4], X, "tanimoto"))[:, :3])
 
 
-def test_a_corrupt_shard_fails_the_job(client, files):
+def test_a_corrupt_partition_fails_the_job(client, files):
     lines = files[2].read_text().splitlines()
     lines[20] = "zz" + lines[20][2:]
     files[2].write_text("\n".join(lines))
@@ -243,7 +243,7 @@ def test_the_command_line(client, files, tmp_path, mode, with_queries):
         assert run(["search", *map(str, files), *options]).stdout == expected
 
 
-def test_the_command_line_names_a_corrupt_shard(client, files, tmp_path):
+def test_the_command_line_names_a_corrupt_partition(client, files, tmp_path):
     files[4].write_text(files[4].read_text() + "0\tshort\n")
     options = ["--queries", str(files[2]), "-k", "1", "-o", str(tmp_path / "hits.tsv")]
     failed = run(["search", *map(str, files), *options, "--scheduler", client.scheduler.address], status=1)

@@ -14,8 +14,8 @@ from ..io.output import text_column
 from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors
 from ..neighbors.arguments import search_operands
-from ..neighbors.search import neighbors_of
-from ..neighbors.shards import ShardHits, search_in_turn, search_shard
+from ..neighbors.parts import search_in_turn
+from ..neighbors.search import neighbors_of, search_part
 from ..runtime.extras import import_extra
 from .inputs import InputFiles, VectorFile, input_options, naming_files, numbered
 from .options import INPUT, compute_options, k_option, output_option, threshold_option
@@ -61,11 +61,11 @@ def _search_whole(queries: VectorFile, library: VectorFile | None, options: dict
 
 
 def _search_stream(queries: VectorFile, pieces: Iterable[VectorFile], options: dict[str, Any]) -> Found:
-    def search_piece(piece: VectorFile, floors: np.ndarray | None) -> ShardHits:
+    def search_piece(piece: VectorFile, floors: np.ndarray | None) -> Neighbors:
         with naming_files(options["metric"], queries, piece):
-            return search_shard(queries.rows, piece.rows, floors, **options)
+            return search_part(queries.rows, piece.rows, floors, **options)
 
-    return Found.of(search_in_turn(search_piece, numbered(pieces)).neighbors)
+    return Found.of(search_in_turn(search_piece, numbered(pieces)))
 
 
 def _rank_stream(queries: VectorFile, pieces: Iterable[VectorFile], options: dict[str, Any]) -> Found:
@@ -75,7 +75,7 @@ def _rank_stream(queries: VectorFile, pieces: Iterable[VectorFile], options: dic
     for piece in numbered(pieces):
         require_one_type(fp_type, piece_type := getattr(piece.rows, "fp_type", None), ("one file", piece.path))
         with naming_files(options["metric"], queries, piece):
-            found = search_shard(piece.rows, queries.rows, **best_query).neighbors
+            found = search_part(piece.rows, queries.rows, **best_query)
         rows, best, scores = found.hits()
         if k is not None and k < len(rows):  # so that few ids are looked up
             kept = scores >= np.partition(scores, -k)[-k]
@@ -98,9 +98,9 @@ def _search_cluster(
     try:
         with dask.Client(address):
             if queries:
-                return queries.ids, Found.of(search_partitions(queries.rows, paths, **options).neighbors)
+                return queries.ids, Found.of(search_partitions(queries.rows, paths, **options))
             library = Library(paths).persist(options["device"])
-            ids, found = library.ids(), search_partitions(library, None, **options).neighbors
+            ids, found = library.ids(), search_partitions(library, None, **options)
             return np.arange(len(found)) if ids is None else text_column(list(map(str, ids))), Found.of(found)
     except (dask.KilledWorker, CancelledError) as error:
         raise RuntimeError(f"the cluster at {address} did not finish the search: {error}") from error

@@ -1,22 +1,145 @@
-"""Searches over a partitioned library."""
+"""A library in partitions, which only the workers ever hold, and the searches over it."""
 
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import chain, cycle
 from operator import getitem
 from typing import Any
 
 import dask
+import dask.array as da
+from dask.delayed import Delayed
 
 from .. import backend
+from ..backend import DeviceOption
+from ..container import Container
+from ..fingerprints import Fingerprints, bits
 from ..fingerprints.molecules import are_molecules, fingerprinted
-from ..io import iter_fps
+from ..io import iter_fps, read_fps
+from ..io.saved import is_library, split_library
 from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors, TopK
 from ..neighbors.arguments import checked_k, checked_threshold
-from ..neighbors.shards import ShardHits, merge_shards, reversed_search, search_in_turn, search_shard, stack_queries
-from ..rows import coerced
-from .library import Library, Partition
-from .tasks import Delayed, merge_tree, naming, task, worker_slots
+from ..neighbors.parts import as_top_k, floors_of, merge_parts, reversed_search, search_in_turn, stack_queries
+from ..neighbors.search import search_part
+from ..rows import Vectors, coerced
+from .tasks import merge_tree, naming, task, worker_slots
 
-MIN_WAVES = 2
+MIN_PARTS_PER_WORKER = 2  # with fewer, all are searched at once
+# The largest partition of a saved library. It is read into memory only when it is searched against other partitions.
+PART_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Partition:
+    rows: Delayed
+    name: str  # for messages
+    path: str | None = None  # an FPS file that is yet to be read, and so can be streamed
+
+
+def _row_blocks(array: Any) -> list[Partition]:
+    if array.ndim != 2:
+        raise ValueError(f"library must be 2-D, one vector to a row, but has shape {array.shape}")
+    blocks = array.rechunk({1: -1}).to_delayed()[:, 0]
+    return [Partition(block, f"partition {index}") for index, block in enumerate(blocks)]
+
+
+def _as_container(block: Any) -> Container:
+    rows = coerced(block, "library")
+    if isinstance(rows, Container):
+        return rows
+    # Packed rows count as float64 input, so float32 and float16 ones stay as they are.
+    words = None if backend.is_sparse(rows) or rows.dtype in ("f2", "f4") else bits.pack(rows)
+    return Vectors(rows) if words is None else Fingerprints(words, rows.shape[1])
+
+
+def _prepared(block: Any, metric: MetricOption, device: DeviceOption) -> Container:
+    """The rows, packed if they are bits, on this worker's GPU if it has room, and laid out for searching."""
+    rows = _as_container(block)
+    if not rows.is_sparse:
+        rows = rows.to(backend.residence(device, 2 * rows.nbytes))  # the rows, and their layout
+    return rows.prepare(metric, device=device)
+
+
+class Library:
+    """Library rows in partitions, for the searches of `gpusim.distributed`.
+
+    Parameters
+    ----------
+    source : a 2-D Dask array, or a list of FPS files, saved libraries or `dask.delayed` partitions
+        Workers read the files themselves. An FPS file is one partition, and a saved library is split among them.
+        Indices count through the partitions in order.
+
+    Examples
+    --------
+    >>> import dask.array as da, gpusim.distributed
+    >>> library = gpusim.distributed.Library(da.eye(4, chunks=2)).persist()
+    >>> gpusim.distributed.top_k([[0, 0, 1, 0]], library, k=1)
+    (array([[2]]), array([[1.]]))
+    """
+
+    partitions: list[Partition]
+
+    def __init__(self, source: Any) -> None:
+        if isinstance(source, Library):
+            self.partitions = source.partitions
+        elif isinstance(source, da.Array):
+            self.partitions = _row_blocks(source)
+        else:
+            parts = [source] if isinstance(source, str | os.PathLike) else source
+            if isinstance(parts, set) or hasattr(parts, "shape") or not hasattr(parts, "__iter__"):
+                raise TypeError(f"library must be a Dask array or a list of files, not a {type(source).__name__}")
+            self.partitions = [each for index, part in enumerate(parts) for each in _partitions(part, index)]
+        if not self.partitions:
+            raise ValueError("library is an empty list; give at least one file")
+
+    @classmethod
+    def from_packed(cls, words: Any, n_bits: int | None = None, bitorder: str = "little") -> "Library":
+        """A library from a Dask array of packed bits, as `Fingerprints.from_packed` reads them."""
+        options: dict[str, Any] = {"n_bits": n_bits, "bitorder": bitorder}
+        blocks = _row_blocks(da.asarray(words))
+        return cls([task(Fingerprints.from_packed, block.rows, place=block.name, **options) for block in blocks])
+
+    def persist(self, device: DeviceOption = None, *, metric: MetricOption = "tanimoto") -> "Library":
+        """The library, read and prepared for `metric` once, and kept on the workers while the result lives."""
+        resolve(metric)
+        tasks = []
+        for part, worker in zip(self.partitions, cycle(worker_slots())):
+            # Spread the partitions evenly, since a search waits for the busiest worker. A file's task is created
+            # again under the annotation, so that the same worker reads it.
+            with dask.annotate(workers=worker, allow_other_workers=True) if worker else nullcontext():
+                block = task(read_fps, part.path) if part.path else part.rows
+                tasks.append(task(_prepared, block, place=part.name, metric=metric, device=device))
+        rows = dask.persist(*tasks, optimize_graph=False)
+        return Library([Partition(kept, part.name) for kept, part in zip(rows, self.partitions, strict=True)])
+
+    def ids(self) -> list[Any] | None:
+        """Every row's id, brought to the client; None unless every partition has ids."""
+        parts = dask.compute(*(task(getattr, part.rows, "ids", None) for part in self.partitions))
+        return None if None in parts else list(chain.from_iterable(parts))
+
+    def __repr__(self) -> str:
+        return f"<Library: {len(self.partitions):,} partitions>"
+
+
+def _partitions(part: Any, index: int) -> list[Partition]:
+    if isinstance(part, Partition):
+        return [part]
+    if isinstance(part, Delayed):
+        return [Partition(part, f"partition {index}")]
+    if not isinstance(part, str | os.PathLike):
+        raise TypeError(f"library[{index}] is a {type(part).__name__}, not the path of an FPS file or a saved library")
+    path = os.path.abspath(part)  # workers have working directories of their own
+    if not is_library(path):
+        return [Partition(task(read_fps, path), path, path)]
+    openers = split_library(path, len(worker_slots()), PART_BYTES)
+    return [Partition(task(_open, opener=opener), f"{path}, part {number}") for number, opener in enumerate(openers)]
+
+
+def _open(opener: Callable[[], Container]) -> Container:
+    return opener()
 
 
 def top_k(
@@ -38,7 +161,7 @@ def top_k(
     >>> gpusim.distributed.top_k([[0, 0, 1, 1]], da.eye(4, chunks=2), k=2)
     (array([[2, 3]]), array([[0.5, 0.5]]))
     """
-    return search_partitions(queries, library, k=checked_k(k), metric=metric, device=device).result()  # type: ignore[return-value]
+    return as_top_k(search_partitions(queries, library, k=checked_k(k), metric=metric, device=device))
 
 
 def threshold_search(
@@ -67,11 +190,11 @@ def threshold_search(
         k=None if k is None else checked_k(k),
         metric=metric,
         device=device,
-    ).neighbors
+    )
 
 
-def search_partitions(queries: Any, library: Any | None, **options: Any) -> ShardHits:
-    """Either search, with the options of `search_shard`."""
+def search_partitions(queries: Any, library: Any | None, **options: Any) -> Neighbors:
+    """Either search, with the options of `search_part`."""
     symmetric = resolve(options["metric"]).symmetric
     if options["device"] is not None:
         backend.device_name(options["device"])
@@ -86,36 +209,36 @@ def search_partitions(queries: Any, library: Any | None, **options: Any) -> Shar
         queries, _ = fingerprinted(queries, sample, ("queries", "library"))
     sent = dask.delayed(coerced(queries, "queries"), traverse=False)
 
-    def searched(parts: list[Partition], floors: Delayed) -> list[Delayed]:
+    def searched(parts: list[Partition], floors: Delayed | None) -> list[Delayed]:
         return [
             task(_search_file, sent, part.path, floors, **options)
             if part.path
-            else task(search_shard, sent, part.rows, floors, place=part.name, **options)
+            else task(search_part, sent, part.rows, floors, place=part.name, **options)
             for part in parts
         ]
 
-    if options.get("k") is None or len(parts) < MIN_WAVES * n_first:
-        return merge_tree(merge_shards, searched(parts, None)).compute()
-    # The best hits of a first wave let the other partitions prune as one long search would.
-    first = merge_tree(merge_shards, searched(parts[:n_first], None))
-    return merge_tree(merge_shards, [first, *searched(parts[n_first:], task(ShardHits.floors, first))]).compute()
+    if options.get("k") is None or len(parts) < MIN_PARTS_PER_WORKER * n_first:
+        return merge_tree(merge_parts, searched(parts, None)).compute()
+    # Each worker searches one partition first, and the best of those hits prune the searches of the rest.
+    first = merge_tree(merge_parts, searched(parts[:n_first], None))
+    return merge_tree(merge_parts, [first, *searched(parts[n_first:], task(floors_of, first))]).compute()
 
 
 def _no_rows(part: Any) -> Any:
-    """Only the type and width of a partition's rows, or of an FPS file's."""
+    """An empty container with the fingerprint type and width of a partition, or of an FPS file."""
     return coerced(next(iter_fps(part, chunk_bytes=1)) if isinstance(part, str) else part, "library")[:0]
 
 
-def _search_file(queries: Any, path: str, floors: Any, **options: Any) -> ShardHits:
-    def search_piece(piece: Any, floors: Any) -> ShardHits:
+def _search_file(queries: Any, path: str, floors: Any, **options: Any) -> Neighbors:
+    def search_chunk(rows: Any, floors: Any) -> Neighbors:
         with naming(path):
-            return search_shard(queries, piece, floors, **options)
+            return search_part(queries, rows, floors, **options)
 
-    return search_in_turn(search_piece, iter_fps(path), floors)
+    return search_in_turn(search_chunk, iter_fps(path), floors)
 
 
-def _search_both_ways(a: Any, b: Any, **options: Any) -> tuple[ShardHits, ShardHits]:
-    hits = search_shard(a, b, **options)
+def _search_both_ways(a: Any, b: Any, **options: Any) -> tuple[Neighbors, Neighbors]:
+    hits = search_part(a, b, **options)
     return hits, reversed_search(hits, a)
 
 
@@ -126,8 +249,8 @@ def _against_itself(parts: list[Partition], mirrored: bool, options: dict[str, A
         for j, b in enumerate(parts):
             place = a.name if i == j else f"{a.name} against {b.name}"
             if i == j or not mirrored:
-                blocks[i, j] = task(search_shard, a.rows, None if i == j else b.rows, place=place, **options)
+                blocks[i, j] = task(search_part, a.rows, None if i == j else b.rows, place=place, **options)
             elif i < j:
                 both = task(_search_both_ways, a.rows, b.rows, place=place, **options)
                 blocks[i, j], blocks[j, i] = task(getitem, both, 0), task(getitem, both, 1)
-    return [merge_tree(merge_shards, [blocks[i, j] for j in range(len(parts))]) for i in range(len(parts))]
+    return [merge_tree(merge_parts, [blocks[i, j] for j in range(len(parts))]) for i in range(len(parts))]

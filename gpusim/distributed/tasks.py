@@ -29,7 +29,7 @@ def worker_slots() -> list[str | None]:
 
 @contextmanager
 def naming(place: str) -> Iterator[None]:
-    """Say where bad values are, since their row numbers count from the start of a partition."""
+    """Put the partition's name in front of a `ValueError`, whose row numbers count from that partition's start."""
     try:
         yield
     except ValueError as error:

@@ -7,12 +7,14 @@ An `Engine` turns a `Job`, which is two sets of rows and a formula, into `Tiles`
 product for packed bits. `choice` picks one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
-from ..backend import Array
+from ..backend import Array, to_host
+from ..runtime.progress import part
 from .base import Job
 from .choice import run
 from .gemm import Gemm, check_values
@@ -25,9 +27,24 @@ __all__ = ["Gemm", "Hits", "Job", "Tiles", "check_values", "place", "walk"]
 Result = TypeVar("Result")
 
 
+def _parts(job: Job) -> Iterator[tuple[slice, slice, Job]]:
+    """For each pair of the two sides' `parts`: the rows and the columns that it covers, and its job."""
+    for rows, x in job.x.parts():
+        for columns, y in job.y.parts():
+            yield (
+                rows,
+                columns,
+                replace(job, x=x, y=y, advance=part(job.advance, len(x) * len(y) / len(job.x) / len(job.y))),
+            )
+
+
 def fill(job: Job, out: Array) -> None:
     """Fill `out`, which is float32 or float64. A 1-D `out` takes the upper triangle, in SciPy's condensed order."""
-    run(job, out.dtype.char, lambda engine: engine.matrix(job, out))
+    if job.is_self or not (job.x.is_in_parts or job.y.is_in_parts):
+        return run(job, out.dtype.char, lambda engine: engine.matrix(job, out))
+    for rows, columns, block in _parts(job):
+        fill(block, out[rows, columns])
+    return None
 
 
 def reduce(job: Job, dtype: np.dtype, reduction: Callable[[Tiles], Result]) -> Result:
@@ -54,6 +71,11 @@ def threshold(job: Job, least: float, emit: Emit) -> None:
 
 def nearest(job: Job, n_pairs: int | None = None) -> Array:
     """Each row of y's best score with any row of x. `n_pairs` counts those of the calls that will follow too."""
+    if job.y.is_in_parts:
+        scores = np.full(len(job.y), -np.inf)
+        for _, columns, block in _parts(job):
+            scores[columns] = np.maximum(scores[columns], to_host(nearest(block, n_pairs)))
+        return scores
     scores = run(job, "nearest", lambda engine: engine.nearest(job), n_pairs)
     job.metric.require_finite(scores)
     return scores

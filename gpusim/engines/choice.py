@@ -14,7 +14,6 @@ from .base import MAX_BITS, Job
 from .counts import OnCounts
 from .engine import Engine
 from .gemm import Gemm
-from .pieces import InPieces
 from .planes import FilePlanes
 
 Result = TypeVar("Result")
@@ -55,29 +54,23 @@ def _engines(package: str) -> Callable[[Job, str], Engine]:
 def run(job: Job, reduction: str, task: Callable[[Engine], Result], n_pairs: float | None = None) -> Result:
     """Give `task` the fastest engine for a job that scores `n_pairs` (by default, all its pairs)."""
     product, is_search = _product_of(job), reduction in SEARCHES
-    searches_file = is_search and job.reads_planes
-
-    def use(engine: Engine, reads_rows_of_y: bool = True) -> Result:
-        return task(InPieces.if_needed(engine, job, reads_rows_of_y))
-
     if job.xp is not np and not job.is_sparse:
-        return use(_engines("cuda")(job, product))
+        return task(_engines("cuda")(job, product))
     n_pairs = len(job.x) * len(job.y) / (1 + job.mirrored) if n_pairs is None else n_pairs
     # Without kernels, sparse bits are faster in SciPy's product than as counts.
     plain: Engine = OnCounts(GEMM, GEMM.steps) if isinstance(job.x, CountFingerprints) else GEMM
     seconds = _gemm_seconds(job, product, n_pairs)
     if job.reads_planes:
         on_file = FilePlanes.seconds(job, is_search, n_pairs)
-        if on_file < _gemm_seconds(job, "bits", n_pairs):
+        if on_file < _gemm_seconds(job, "bits", n_pairs) or (is_search and job.y.is_in_parts):
             plain, seconds = FilePlanes(), on_file
             if product == "reals" or (not is_search and len(job.x) <= FEW_QUERIES):
-                return use(plain, False)  # the kernels for these would read the whole file
+                return task(plain)  # the kernels for these would read the whole file
 
     def compiled() -> Result:
         with jit.importing_kernels():
             engine_for = _engines("cpu")
-        return use(engine_for(job, product), not (product == "bits" and searches_file))
+        return task(engine_for(job, product))
 
-    kind = product, reduction, job.metric.expression, searches_file
-    without = partial(use, plain, not isinstance(plain, FilePlanes))
-    return pricing.fastest(kind, seconds, compiled, without, is_custom=not job.metric.bounded)
+    kind = product, reduction, job.metric.expression, is_search and job.reads_planes
+    return pricing.fastest(kind, seconds, compiled, partial(task, plain), is_custom=not job.metric.bounded)

@@ -19,12 +19,12 @@ from .engine import Engine
 from .hits import Best, Emit, Hits
 from .tiles import Shape, Tiles
 
-SAMPLE_STEP = 64  # the best of every 64th row give a first floor
+SAMPLE_STEP = 64  # the best scores of every 64th row give a first minimum score
 TILE_ENTRIES = 1 << 20
 
 
 def _add_up(planes: Iterable[np.ndarray]) -> list[np.ndarray]:
-    """The binary digits of each lane's sum, least significant first."""
+    """The binary digits of each row's sum, least significant first."""
     waiting: list[list[np.ndarray]] = []  # up to two planes of each weight
 
     def add(plane: np.ndarray, level: int) -> None:
@@ -56,13 +56,13 @@ class _Query:
         self.planes = np.flatnonzero(is_set != self.lists_clear_bits)
 
     def segments(self) -> Iterator[tuple[int, Segment]]:
-        """Each segment after the number of its first row, while the disk reads the next."""
+        """The number of each segment's first row, and the segment. The next one is prefetched."""
         library = cast(MappedFingerprints, self.job.y)
         for number, segment in enumerate(library.segments):
             for coming in library.segments[number : number + 2]:
                 coming.fetch(self.planes)
             yield number * library.segment_rows, segment
-            if number < len(library.segments) - 1:  # a touch may map megabytes of the cache around a plane
+            if number < len(library.segments) - 1:  # reading a plane may map megabytes around it
                 segment.source.release(segment.planes)
             self.job.advance(len(segment) / len(library) / len(self.job.x))
 
@@ -83,7 +83,7 @@ class _Query:
     def reaching(self, segment: Segment, common: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """The positions that score at least `floor`, with their scores."""
         metric, yy = self.job.metric, segment.runs[:, 0].astype(np.float64)
-        need = np.zeros(len(yy))  # with fewer bits in common, no row of the run reaches the floor
+        need = np.zeros(len(yy))  # with fewer bits in common, no row of that popcount scores enough
         with np.errstate(all="ignore"):
             for power in reversed(range(int(self.count + 1).bit_length())):
                 count = np.minimum(need + (2**power - 1), self.count)

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from ..backend import Array
+from ..backend import Array, fits
 from ..container import Arrays, Ids, frozen
 from ..runtime.limits import require_memory
 from ..runtime.threads import run_tasks, spans
@@ -189,6 +189,15 @@ class MappedFingerprints(Fingerprints):
     def is_read(self) -> bool:
         """Whether `words` is in memory."""
         return "words" in vars(self)
+
+    @property
+    def is_in_parts(self) -> bool:
+        return len(self.segments) > 1 and not self.is_read and not fits(np, 2 * self.nbytes)  # the rows and a layout
+
+    def parts(self) -> Iterator[tuple[slice, Self]]:
+        if not self.is_in_parts:
+            return super().parts()
+        return ((span, self[span]) for span in spans(len(self), self.segment_rows))
 
     @property
     def anchor(self) -> Array:

@@ -1,9 +1,9 @@
-"""Butina clustering."""
+"""Butina clustering: sphere exclusion on the graph of neighbours. The Leader picker uses the same greedy pass."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +13,30 @@ from ..engines import Job
 from ..fingerprints import CountFingerprints, Fingerprints
 from ..metrics import MetricOption, resolve
 from ..rows import Operands, Rows
+from ..runtime import pricing
+from ..runtime.heaps import sift_down
+from ..runtime.jit import Kernel
 from ..runtime.progress import ProgressOption, reporting
 from .arguments import Threshold, checked_threshold, least_score, symmetric_operands
+from .collect import collect
 from .duplicates import last_copies
-from .results import Neighbors
-from .spheres import Graph, exclude_spheres, graph_of
+from .results import Neighbors, compress
 
 MIN_ROWS_TO_MERGE, MIN_HITS_SAVED_PER_ROW = 1000, 8
+UNASSIGNED = -1
+STEP_EDGES = 1 << 25  # between two checks for Ctrl-C
+
+
+class Graph(NamedTuple):
+    """Each row's neighbours, on the host."""
+
+    indptr: np.ndarray
+    indices: np.ndarray
+
+
+def graph_of(job: Job, threshold: float) -> Graph:
+    """The pairs of a set that reach `threshold`."""
+    return Graph(*compress(collect(job, threshold, np, scored=False), len(job.x), True, scored=False)[:2])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,12 +129,12 @@ def butina(
 
 
 def _distinct(operands: Operands, threshold: float) -> tuple[Rows, np.ndarray, np.ndarray]:
-    """The rows to search, their indices, and each row's place among them. The last copy stands for all."""
+    """The distinct rows, their indices, and each row's index among them. Of equal rows, the last is kept."""
     x, everything = operands.x, np.arange(len(operands.x))
     if isinstance(x, Fingerprints | CountFingerprints) and x.shape[1] and len(x) >= MIN_ROWS_TO_MERGE:
         copies = last_copies(x, operands.metric, threshold)
         is_kept = copies == everything
-        # Merging copies the rows and forgoes what they have prepared, so it must save many hits.
+        # Dropping duplicates copies the rows and loses their cached layout, so it must save many hits.
         if np.square(np.bincount(copies)).sum() > MIN_HITS_SAVED_PER_ROW * len(x):
             return x[is_kept], everything[is_kept], (is_kept.cumsum() - 1)[copies]
     return x, everything, everything
@@ -138,3 +155,75 @@ def _graph_at(neighbors: Neighbors, threshold: Threshold, metric: MetricOption) 
         return graph
     kept = np.flatnonzero(backend.to_host(neighbors.exact_scores) >= least_score(threshold, neighbors.dtype))
     return Graph(kept.searchsorted(graph.indptr), graph.indices[kept])
+
+
+@Kernel
+def _weigh_neighbors(graph: Graph, weights: Array, rows: Array, sizes: Array) -> None:
+    """Add the dropped duplicates of these rows to the numbers of neighbours."""
+    for row in rows:
+        sizes[row] += weights[row] - 1
+        for other in graph.indices[graph.indptr[row] : graph.indptr[row + 1]]:
+            sizes[other] += weights[row] - 1
+
+
+@Kernel
+def _grow(
+    graph: Graph,
+    weights: Array,
+    heap: tuple[Array, Array],
+    size: int,
+    free: Array | None,
+    centres: Array,
+    order: Array,
+    n_centres: int,
+) -> tuple[int, int]:
+    """Take rows from the heap, lowest key first; `free` counts unassigned neighbours, if they matter."""
+    (queue, keys), budget = heap, STEP_EDGES
+    while size and budget > 0:
+        row = queue[0]
+        budget -= 16
+        if free is not None and centres[row] == UNASSIGNED and 0 < free[row] < -keys[0]:
+            sift_down(queue, keys, 0, size, row, -np.float64(free[row]))
+            continue
+        size -= 1
+        sift_down(queue, keys, 0, size, queue[size], keys[size])
+        if centres[row] != UNASSIGNED or (free is not None and free[row] == 0):
+            continue
+        centres[row], order[n_centres] = row, row
+        n_centres += 1
+        for member in graph.indices[graph.indptr[row] : graph.indptr[row + 1]]:
+            budget -= 1
+            if centres[member] == UNASSIGNED:
+                centres[member] = row
+                if free is not None:
+                    for other in graph.indices[graph.indptr[member] : graph.indptr[member + 1]]:
+                        free[other] -= weights[member]
+                        budget -= 1
+    return size, n_centres
+
+
+def exclude_spheres(
+    graph: Graph, most_neighbors_first: bool, recount: bool = False, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each unassigned row in turn claims its unassigned neighbours. Returns the centres in order, and each row's.
+
+    Turns go by falling neighbour count, ties to the higher index, or else by index. Rows left with no
+    neighbours come last, by falling index. `weights` counts the equal rows that each row represents.
+    """
+    sizes = np.diff(graph.indptr)
+    weights = np.ones(len(sizes), np.int64) if weights is None else weights
+    # Moving a row through the heap takes about 100 steps.
+    seconds = pricing.estimate(steps=100 * int(np.count_nonzero(sizes)) + len(graph.indices))
+    merged = np.flatnonzero(weights > 1)
+    _weigh_neighbors.if_worthwhile(pricing.estimate(steps=(sizes[merged] + 10).sum()))(graph, weights, merged, sizes)
+    queue = np.flatnonzero(sizes)
+    if most_neighbors_first:
+        queue = queue[np.argsort(sizes[queue], kind="stable")[::-1]]
+    heap = (queue, (-sizes[queue] if most_neighbors_first else queue).astype(np.float64))  # sorted, and so a heap
+    centres, order = np.full(len(sizes), UNASSIGNED), np.empty(len(sizes), np.int64)
+    grow, size, n_centres = _grow.if_worthwhile(seconds), len(queue), 0
+    while size:
+        size, n_centres = grow(graph, weights, heap, size, sizes if recount else None, centres, order, n_centres)
+    alone = np.flatnonzero(centres == UNASSIGNED)[::-1]
+    centres[alone] = alone
+    return np.concatenate([order[:n_centres], alone]), centres

@@ -1,4 +1,4 @@
-"""Readying a library and its kernels, by making each kind of search that a user might."""
+"""`Container.prepare`: it runs each kind of search once, on a sample, to load the kernels and lay out the library."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,7 +20,7 @@ from .duplicates import MIN_PAIRS
 from .search import exact_top_k, threshold_search, top_k
 
 SAMPLE_ROWS, MANY_QUERIES = 4096, 64
-# A kernel's counters are as deep as its queries' bits need: these many bits take each depth in turn.
+# The width of a kernel's counters depends on the query's popcount. These popcounts select each width.
 PROBE_BITS = (1, 1000, 5000)
 
 
@@ -29,7 +29,7 @@ def _probes(rows: Container, metric: Metric) -> Iterator[Any]:
     if isinstance(rows, Fingerprints):
         for n_set in dict.fromkeys(min(n_set, rows.n_bits // 2) for n_set in PROBE_BITS):
             yield Fingerprints.from_dense([np.arange(rows.n_bits) < n_set])
-    elif isinstance(rows, CountFingerprints):  # the head's bits are some of a row's total
+    elif isinstance(rows, CountFingerprints):  # the popcount grows with a row's total
         yield from (rows[at] for at in dict.fromkeys((int(rows.counts.argmin()), int(rows.counts.argmax()))))
         keys = np.unique(rows[:MANY_QUERIES].to("cpu").keys)  # a query may be larger than any row
         yield rows.assemble((np.array([0, len(keys)]), keys, np.ones(len(keys), np.uint32)), rows.shape[1])
@@ -47,26 +47,26 @@ def _searches(library: Container, metric: MetricOption, device: DeviceOption) ->
     sample = rows.without_ids()[: getattr(rows, "segment_rows", SAMPLE_ROWS)]
     options: dict[str, Any] = {"metric": metric, "device": device}
     for number, query in enumerate(_probes(rows, resolved) if len(rows) else ()):
-        sample = sample[:] if isinstance(rows, Vectors) else sample  # unfiltered at first, as a search may need it
+        sample = sample[:] if isinstance(rows, Vectors) else sample  # a first search uses other kernels
         operands = search_operands(query, sample, metric)
         many = operands.x[np.zeros(MANY_QUERIES, int)]
         for queries in (query, many):
             yield partial(top_k, queries, sample, k=10, **options)
             yield partial(threshold_search, queries, sample, threshold=min(resolved.bounds[1], 1e300), **options)
-        yield partial(exact_top_k, operands, 10, device, False, np.full(1, -np.inf))  # as one piece of several
+        yield partial(exact_top_k, operands, 10, device, False, np.full(1, -np.inf))  # as for one part of a library
         if not number or isinstance(rows, Vectors):  # one layout of bits serves every query
             yield partial(top_k, query, rows, k=10, **options)
         if not number:
             yield partial(
                 threshold_search, many, sample[:MANY_QUERIES], threshold=max(resolved.bounds[0], -1e300), **options
             )
-        if not number and not is_mapped:  # a large job first looks for copies among the rows
+        if not number and not is_mapped:  # a large job first looks for duplicate rows
             n_queries = min(max(MANY_QUERIES, MIN_PAIRS // len(rows) + 1), SAMPLE_ROWS)
             yield partial(top_k, operands.x[np.zeros(n_queries, int)], rows, k=10, **options)
 
 
 def prepare(library: Container, metric: MetricOption, device: DeviceOption) -> None:
-    # A user's formula may be infinite for a pair that is never asked for.
+    # A user's formula may be infinite for one of these made-up queries, which is no error of theirs.
     ignored = () if resolve(metric).bounded else (ValueError,)
     with pricing.eagerly():
         for search in _searches(library, metric, device):

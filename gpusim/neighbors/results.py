@@ -1,27 +1,33 @@
-"""What searches return."""
+"""What searches return, and how an engine's batches of hits become its compressed rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from operator import index, itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import backend
-from ..backend import Array
+from ..backend import Array, MaybeNone
 from ..container import ids_at
 from ..engines import Hits
 from ..metrics import Metric
-from ..runtime.threads import spans
+from ..runtime import jit, pricing
+from ..runtime.heaps import rank_rows
+from ..runtime.threads import run_tasks, spans
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 MAX_DENOMINATOR = 1 << 22  # a float64 quotient tells such fractions apart
+RANK_TASK_HITS = 1 << 17
+
+Compressed = tuple[Array, Array, Array | MaybeNone]  # indptr, indices and scores
 
 
 def ids_of_hits(id_of_index: Any, indices: Array) -> dict[int, Any] | None:
-    """No more of a library's ids than these hits need: what a result takes with it to another process or a file."""
+    """The ids of just these hits, by index, so that a pickled result does not hold all of the library's."""
     if id_of_index is None:
         return None
     rows = list(set(indices.ravel().tolist()))
@@ -150,6 +156,7 @@ class Neighbors:
     dtype: np.dtype
     id_of_index: Any = None  # the library's ids, as a list or, for just the hits, a dict
     k: int | None = None
+    fp_type: str | None = None  # of a part of a library, so that merging can check it
 
     @property
     def ids(self) -> list[Any] | None:
@@ -185,3 +192,70 @@ class Neighbors:
         """The hits as scored pairs, on the host."""
         indptr, indices, scores = map(backend.to_host, (self.indptr, self.indices, self.exact_scores))
         return Hits(np.repeat(np.arange(len(self)), np.diff(indptr)), indices, scores)
+
+
+@jit.Kernel
+def _tally(rows: Array, sizes: Array) -> None:
+    for row in rows:
+        sizes[row] += 1
+
+
+@jit.Kernel
+def _scatter(rows: Array, columns: Array, values: Array, ends: Array, indices: Array, scores: Array | None) -> None:
+    for hit in range(len(rows)):
+        at = ends[rows[hit]]
+        ends[rows[hit]] = at + 1
+        indices[at] = columns[hit]
+        if scores is not None:
+            scores[at] = values[hit]
+
+
+def _both_ways(hits: Hits, mirrored: bool) -> list[Hits]:
+    return [hits, Hits(hits.columns, hits.rows, hits.scores)] if mirrored else [hits]
+
+
+def _sorted_rows(batches: list[Hits], n_rows: int, mirrored: bool, scored: bool) -> Compressed:
+    xp = backend.namespace(batches[0].rows)
+    hits = Hits.concatenate([way for batch in batches for way in _both_ways(batch, mirrored)])
+    if scored:
+        rows, columns, scores = hits.ranked()
+    else:
+        order = xp.argsort(hits.rows)
+        rows, columns, scores = hits.rows[order], hits.columns[order], None
+    return rows.searchsorted(xp.arange(n_rows + 1)), columns.astype(np.int64, copy=False), scores
+
+
+def compress(batches: list[Hits], n_rows: int, mirrored: bool = False, scored: bool = True) -> Compressed:
+    """`(indptr, indices, scores)` from batches of hits, which it frees. If `mirrored`, each counts both ways.
+
+    Unless `scored`, the batches' scores are ignored and a row's indices are in no order.
+    """
+    n_hits = (1 + mirrored) * sum(len(batch.rows) for batch in batches)
+    if not batches:
+        return np.zeros(n_rows + 1, np.int64), np.empty(0, np.int64), np.empty(0)
+    by_sorting = partial(_sorted_rows, batches, n_rows, mirrored, scored)
+    if backend.on_device(batches[0].rows) or n_hits < 500:
+        return by_sorting()
+    by_counting = partial(_counted_rows, batches, n_rows, n_hits, mirrored, scored)
+    seconds = pricing.estimate(elements=4 * n_hits * n_hits.bit_length())  # a few sorts
+    return pricing.fastest("hits", seconds, by_counting, by_sorting)
+
+
+def _counted_rows(batches: list[Hits], n_rows: int, n_hits: int, mirrored: bool, scored: bool) -> Compressed:
+    """`_sorted_rows` by a counting sort, in kernels."""
+    indptr = np.zeros(n_rows + 2, np.int64)
+    for batch in batches:
+        for way in _both_ways(batch, mirrored):
+            _tally(way.rows, indptr[2:])
+    np.cumsum(indptr, out=indptr)
+    indices = np.empty(n_hits, np.int64 if scored else batches[0].columns.dtype)
+    scores = np.empty(n_hits) if scored else None
+    while batches:
+        for way in _both_ways(batches[-1], mirrored):
+            _scatter(*way, indptr[1:], indices, scores)  # moves each row's start on to its end
+        batches.pop()
+    indptr = indptr[:-1]
+    if scored:
+        cuts = np.unique([0, *indptr.searchsorted(np.arange(0, n_hits, RANK_TASK_HITS)), n_rows])
+        run_tasks(lambda cut: rank_rows.or_python(indptr[cut[0] : cut[1] + 1], indices, scores), pairwise(cuts))
+    return indptr, indices, scores

@@ -1,6 +1,8 @@
 """Top-k and threshold search."""
 
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,14 @@ from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..engines import Job
 from ..metrics import MetricOption
-from ..rows import Operands
+from ..rows import Operands, Rows
 from ..runtime.limits import TooLargeError
-from ..runtime.progress import Advance, ProgressOption, reporting
+from ..runtime.progress import Advance, ProgressOption, part, reporting
 from .arguments import Threshold, checked_k, checked_threshold, least_score, search_operands
 from .collect import collect
-from .compress import compress
 from .duplicates import top_k_among_copies
-from .results import Neighbors, TopK
+from .parts import as_top_k, for_merging, search_in_turn, stack_queries, with_arrays
+from .results import Neighbors, TopK, compress
 
 Compressed = tuple[Array, Array, Array]  # indptr, indices and scores
 
@@ -58,6 +60,8 @@ def top_k(
     """
     k = checked_k(k)
     operands = search_operands(queries, library, metric)
+    if _is_in_parts(operands, device):
+        return as_top_k(neighbors_of(operands, -np.inf, k, device, progress))
     indices, scores = exact_top_k(operands, k, device, progress)
     return TopK(indices, scores, operands.dtype, len(operands.y), operands.y.ids)
 
@@ -177,6 +181,8 @@ def neighbors_of(
     floors: np.ndarray | None = None,
 ) -> Neighbors:
     """`threshold_search` on checked arguments, where the threshold may be -inf; with the `floors` of a `Job`."""
+    if _is_in_parts(operands, device):
+        return _neighbors_in_parts(operands, threshold, k, device, progress, floors)
     x, y, is_self, metric, dtype = operands
     least = least_score(threshold, dtype)
     if k is None:
@@ -184,3 +190,57 @@ def neighbors_of(
     else:
         rows = _best_hits(operands, least, k, device, progress, floors)
     return Neighbors(*rows, (len(x), len(y)), float(threshold), metric, is_self, dtype, y.ids, k)
+
+
+def search_part(
+    queries: Any,
+    rows: Any | None,
+    floors: np.ndarray | None = None,
+    *,
+    k: int | None = None,
+    threshold: float | None = None,
+    metric: MetricOption = "tanimoto",
+    device: DeviceOption = None,
+) -> Neighbors:
+    """Search one part of a library, or with None the queries themselves, and return the hits `for_merging`.
+
+    With the `floors` of earlier parts, a top k may leave out hits that merging would drop.
+    """
+    cutoff = -np.inf if threshold is None else checked_threshold(threshold, metric)
+    operands = search_operands(queries, rows, metric)
+    found = neighbors_of(operands, cutoff, None if k is None else checked_k(k), device, False, floors)
+    return for_merging(found, operands.y)
+
+
+def _is_in_parts(operands: Operands, device: DeviceOption) -> bool:
+    """Whether a side must be searched a part at a time. A search that reads only planes takes a file of any size."""
+    if operands.is_self or operands.x.is_in_parts:
+        return not operands.is_self
+    reads_planes = Job(*operands[:4]).reads_planes and engines.place(device, operands).xp is np
+    return not reads_planes and operands.y.is_in_parts
+
+
+def _neighbors_in_parts(
+    operands: Operands,
+    threshold: Threshold,
+    k: int | None,
+    device: DeviceOption,
+    progress: ProgressOption,
+    floors: np.ndarray | None,
+) -> Neighbors:
+    x, y = operands.x.without_ids(), operands.y.without_ids()
+
+    def search(queries: Rows, rows: Rows, floors: np.ndarray | None) -> Neighbors:
+        report = _never_falling(part(advance, len(queries) * len(rows) / max(1, len(x) * len(y))))
+        return for_merging(
+            neighbors_of(operands._replace(x=queries, y=rows), threshold, k, device, report, floors), rows
+        )
+
+    blocks = []
+    with reporting(progress, "search") as advance:
+        for span, queries in x.parts():
+            library = (rows for _, rows in y.parts())
+            blocks.append(search_in_turn(partial(search, queries), library, None if floors is None else floors[span]))
+    placement = backend.place(device, x.anchor, y.anchor)
+    with placement.active():
+        return with_arrays(replace(stack_queries(blocks), id_of_index=operands.y.ids), placement.deliver)

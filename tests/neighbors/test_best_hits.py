@@ -9,7 +9,8 @@ from scipy.spatial.distance import cdist
 from gpusim import butina, threshold_search, top_k
 from gpusim.backend import to_host
 from gpusim.neighbors import search
-from gpusim.neighbors.shards import search_in_turn, search_shard
+from gpusim.neighbors.parts import search_in_turn
+from gpusim.neighbors.search import search_part
 from tests.oracle import bit_matrix, random_bits
 
 X, Y = random_bits(0, 40, 20), random_bits(1, 150, 20)
@@ -56,9 +57,9 @@ def test_a_hit_on_the_cutoff_is_kept(engine):
 
 def test_a_library_in_pieces(kernels):
     found = search_in_turn(
-        lambda piece, floors: search_shard(X, piece, floors, k=3, threshold=0.5), np.split(Y, [1, 60])
+        lambda piece, floors: search_part(X, piece, floors, k=3, threshold=0.5), np.split(Y, [1, 60])
     )
-    assert listed(found.result()) == best_hits(bit_matrix(X, Y, "tanimoto"), 0.5, 3)
+    assert listed(found) == best_hits(bit_matrix(X, Y, "tanimoto"), 0.5, 3)
 
 
 def test_nothing_to_search():

@@ -1,4 +1,4 @@
-"""Every function on a saved library: from its file's planes, from its rows, and in pieces."""
+"""Every function on a saved library: from its file's planes, from its rows, and in parts."""
 
 import subprocess
 import sys
@@ -10,7 +10,8 @@ import gpusim
 from gpusim import Fingerprints, Metric, Tversky
 from gpusim.backend import to_host
 from gpusim.engines import planes
-from gpusim.neighbors.shards import search_in_turn, search_shard
+from gpusim.neighbors.parts import as_top_k, search_in_turn
+from gpusim.neighbors.search import search_part
 from tests.oracle import bit_matrix, random_bits, ranking
 
 same = np.testing.assert_array_equal
@@ -76,12 +77,16 @@ def test_threads_share_out_the_file(saved, kernels, monkeypatch):
 
 def test_several_files_prune_by_the_earlier_ones(saved, kernels):
     Y, X = np.split(random_bits(3, 3010, 100), [3000])
-    hits = search_in_turn(lambda rows, floors: search_shard(X, rows, floors, k=5), map(saved, np.split(Y, 2)))
-    same(hits.result().indices, ranking(bit_matrix(X, Y, "tanimoto"))[:, :5])
+    hits = search_in_turn(lambda rows, floors: search_part(X, rows, floors, k=5), map(saved, np.split(Y, 2)))
+    same(as_top_k(hits).indices, ranking(bit_matrix(X, Y, "tanimoto"))[:, :5])
 
 
-def test_rows_that_do_not_fit_go_in_pieces(saved, engine, monkeypatch):
-    monkeypatch.setattr("gpusim.engines.pieces._is_too_large", lambda rows: len(rows) > 1024)
+@pytest.fixture
+def little_memory(monkeypatch):
+    monkeypatch.setattr("gpusim.fingerprints.planes.fits", lambda xp, n_bytes: False)
+
+
+def test_rows_that_do_not_fit_go_in_parts(saved, engine, little_memory):
     Y, X = np.split(random_bits(4, 1120, 100), [1100])
     library = saved(Y)
     check_searches(engine.asarray(X), library, bit_matrix(X, Y, "tanimoto"))
@@ -89,6 +94,19 @@ def test_rows_that_do_not_fit_go_in_pieces(saved, engine, monkeypatch):
     hits = gpusim.top_k(engine.asarray(X[:3] * 2), library, k=4, metric="cosine")
     same(to_host(hits.indices), ranking(bit_matrix(X[:3], Y, "cosine"))[:, :4])
     assert not library.is_read
+
+
+def test_ids_progress_and_picks_of_rows_that_do_not_fit(saved, kernels, little_memory):
+    X, done = random_bits(7, 1100, 100), []
+    library, other = saved(X), saved(X)
+    hits = gpusim.top_k(other, library, k=2, progress=done.append)
+    assert hits.ids == ranking(bit_matrix(X, X, "tanimoto"))[:, :2].astype(str).tolist()
+    assert done == sorted(done)
+    assert done[-2] == pytest.approx(1)
+    assert gpusim.top_k(other, X[:0], k=2).indices.shape == (1100, 0)
+    same(gpusim.maxmin(library, k=9, first=[0]), gpusim.maxmin(X, k=9, first=[0]))
+    assert not library.is_read
+    assert not other.is_read
 
 
 def test_functions_that_need_every_row(saved):

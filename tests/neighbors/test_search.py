@@ -9,7 +9,8 @@ import gpusim
 from gpusim import Fingerprints, Tversky, threshold_search, top_k
 from gpusim.backend import to_host
 from gpusim.engines.gemm import product
-from gpusim.neighbors.shards import merge_shards, search_in_turn, search_shard
+from gpusim.neighbors.parts import as_top_k, floors_of, merge_parts, search_in_turn
+from gpusim.neighbors.search import search_part
 from tests.oracle import BIT_METRICS, REAL_METRICS, bit_matrix, exact_matrix, molecules, random_bits, ranking
 
 same = np.testing.assert_array_equal
@@ -197,18 +198,18 @@ def test_bad_arguments(call, error, message):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_shards_merge_to_the_whole(kernels, seed):
+def test_parts_merge_to_the_whole(kernels, seed):
     X = random_bits(seed, 300, 50)
     library, scores = (Fingerprints.from_dense(X, ids=[f"m{i}" for i in range(300)]), bit_matrix(X[:20], X, "tanimoto"))
     cuts = [0, 0, *np.sort(np.random.default_rng(seed).integers(300, size=9)), 300, 300]
     for mode in ({"k": 5}, {"k": 400}, {"threshold": 0.5}):
-        hits = [search_shard(X[:20], library[cuts[i] : cuts[i + 1]], **mode) for i in range(len(cuts) - 1)]
-        floors = merge_shards(hits[:4]).floors()
-        hits[4:] = [search_shard(X[:20], library[cuts[i] : cuts[i + 1]], floors, **mode) for i in range(4, len(hits))]
-        merged = merge_shards([merge_shards(hits[:4]), merge_shards(hits[4:])])
-        found = merged.neighbors
+        hits = [search_part(X[:20], library[cuts[i] : cuts[i + 1]], **mode) for i in range(len(cuts) - 1)]
+        floors = floors_of(merge_parts(hits[:4]))
+        hits[4:] = [search_part(X[:20], library[cuts[i] : cuts[i + 1]], floors, **mode) for i in range(4, len(hits))]
+        merged = merge_parts([merge_parts(hits[:4]), merge_parts(hits[4:])])
+        found = merged
         pieces = (library[start:stop] for start, stop in pairwise(cuts))
-        streamed = search_in_turn(partial(search_shard, X[:20], **mode), pieces).neighbors
+        streamed = search_in_turn(partial(search_part, X[:20], **mode), pieces)
         assert (streamed.ids, streamed.scores.tolist()) == (found.ids, found.scores.tolist())
         if "k" in mode:
             check_top_k((found.indices.reshape(20, -1), found.scores.reshape(20, -1)), scores, mode["k"])
@@ -277,7 +278,7 @@ def test_sparse_scores_depend_on_no_other_row(width):
     X = sparse.csr_array((narrow.data, narrow.indices * np.int64(width // 300), narrow.indptr), (90, width))
     whole = top_k(X, X, k=90)
     same(top_k(X[:1], X, k=90).scores, whole.scores[:1])
-    merged = merge_shards(search_shard(X, X[start : start + 7], k=90) for start in range(0, 90, 7)).result()
+    merged = as_top_k(merge_parts(search_part(X, X[start : start + 7], k=90) for start in range(0, 90, 7)))
     same(merged, whole)
     assert (whole.scores[:, 0] == 1).all()
     check_top_k((whole.indices[:2], whole.scores[:2]), exact_matrix(dense[:2], dense, "tanimoto"), 90, False, 1e-15)

@@ -1,0 +1,117 @@
+"""A library in parts: each part is searched alone, and the hits merge into those of the whole library.
+
+The parts may be files read one after another, Dask partitions, or the `parts` of one container. Each gives
+`Neighbors` on the host, whose indices count from the part's first row. A top k is `Neighbors` with a threshold of -inf.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from .. import backend
+from ..engines import Hits
+from ..fp_types import require_one_type
+from ..runtime.limits import require_memory
+from .collect import ADVICE, bytes_per_hit
+from .results import Neighbors, TopK, compress, ids_of_hits
+
+
+def with_arrays(found: Neighbors, move: Callable[[Any], Any]) -> Neighbors:
+    """The same hits, with their arrays moved."""
+    return replace(found, indptr=move(found.indptr), indices=move(found.indices), exact_scores=move(found.exact_scores))
+
+
+def for_merging(found: Neighbors, part: Any) -> Neighbors:
+    """The hits in a part, on the host, with only the ids that they need, so that the part itself can be freed."""
+    found = with_arrays(found, backend.to_host)
+    ids = ids_of_hits(getattr(part, "ids", None) if part.shape[0] else [], found.indices)
+    return replace(found, id_of_index=ids, fp_type=getattr(part, "fp_type", None))
+
+
+def floors_of(found: Neighbors) -> np.ndarray:
+    """The score that a later row must beat to enter each query's top k."""
+    floors, full = np.full(len(found), -np.inf), np.diff(found.indptr) == (found.k or -1)
+    floors[full] = found.exact_scores[found.indptr[1:][full] - 1]
+    return floors
+
+
+def as_top_k(found: Neighbors) -> TopK:
+    """The hits of a search that had a `k` and no threshold."""
+    shape = len(found), max(0, min(found.k or 0, found.shape[1] - found.is_self))
+    indices, scores = found.indices.reshape(shape), found.exact_scores.reshape(shape)
+    return TopK(indices, scores, found.dtype, found.shape[1], found.id_of_index)
+
+
+def reversed_search(found: Neighbors, queries: Any) -> Neighbors:
+    """A threshold search with a symmetric metric, seen from the other side: `queries` become the part."""
+    rows, columns, scores = found.hits()
+    indptr, indices, scores = compress([Hits(columns, rows, scores)], found.shape[1])
+    found = replace(found, indptr=indptr, indices=indices, exact_scores=scores, shape=found.shape[::-1])
+    return for_merging(found, queries)
+
+
+def stack_queries(blocks: list[Neighbors]) -> Neighbors:
+    """The hits of consecutive blocks of queries in one library, as one result."""
+    n_hits = sum(len(block.indices) for block in blocks)
+    require_memory(16 * n_hits, f"a result of {n_hits:,} hits", ADVICE)
+    maps = [block.id_of_index for block in blocks]
+    return replace(
+        blocks[0],
+        indptr=np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]).cumsum(),
+        indices=np.concatenate([block.indices for block in blocks]),
+        exact_scores=np.concatenate([block.exact_scores for block in blocks]),
+        shape=(sum(map(len, blocks)), blocks[0].shape[1]),
+        id_of_index=None if None in maps else {index: name for ids in maps for index, name in ids.items()},
+    )
+
+
+def merge_parts(results: Iterable[Neighbors]) -> Neighbors:
+    """The hits in the whole library, from those in each of its parts, in order.
+
+    The result can be merged again. Parts are taken one at a time, so too many hits stop a stream early.
+    """
+    batches: list[Hits] = []
+    ids: dict[int, Any] | None = {}
+    n_library = n_hits = 0
+    template: Neighbors | None = None  # has the search's options
+    fp_type, is_self = None, False
+    for found in results:
+        require_one_type(fp_type, found.fp_type, ("one part of the library", "another"))
+        fp_type, is_self = fp_type or found.fp_type, is_self or found.is_self
+        template = found if template is None or found.shape[1] else template
+        hits = found.hits()
+        batches.append(hits._replace(columns=hits.columns + n_library))
+        if ids is None or found.id_of_index is None:
+            ids = None
+        else:
+            ids.update((index + n_library, name) for index, name in found.id_of_index.items())
+        n_library += found.shape[1]
+        n_hits += len(hits.rows)
+        require_memory(n_hits * bytes_per_hit(np, False, True), f"merging over {n_hits:,} hits", ADVICE)
+    if template is None:
+        raise ValueError("the library has no parts")
+    shape = len(template), n_library
+    if template.k is None:
+        indptr, indices, scores = compress(batches, shape[0])
+    else:
+        rows, indices, scores = Hits.concatenate(batches).best(min(template.k, n_library), shape[0])
+        indptr, ids = rows.searchsorted(np.arange(shape[0] + 1)), ids_of_hits(ids, indices)
+    merged = replace(template, indptr=indptr, indices=indices, exact_scores=scores, shape=shape)
+    return replace(merged, is_self=is_self, id_of_index=ids, fp_type=fp_type)
+
+
+def search_in_turn(
+    search: Callable[[Any, np.ndarray | None], Neighbors], parts: Iterable[Any], floors: np.ndarray | None = None
+) -> Neighbors:
+    """The merged `search(part, floors)` of one or more parts. In a top k, each is pruned by the hits before it."""
+    parts = iter(parts)
+    best = search(next(parts), floors)
+    if best.k is None:
+        return merge_parts(chain([best], (search(part, None) for part in parts)))
+    for part in parts:
+        floors = floors_of(best) if floors is None else np.maximum(floors, floors_of(best))
+        best = merge_parts([best, search(part, floors)])
+    return best
