@@ -5,7 +5,6 @@ a search skip whole stretches. *Plane* B holds bit B of every position, packed 6
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, Self
 
@@ -22,20 +21,32 @@ from .packed import Fingerprints
 TRANSPOSED_WORDS = 1 << 17  # at a time, so that they stay in cache
 # Picking one row's bits out of the planes costs about as much as transposing this many rows.
 PICKING_COST = 64
-FEW_ROWS = 2  # each takes a page from every plane, so for more the disk reads the whole segment
+FEW_ROWS = 2  # each takes a page from every plane, so for more the whole segment is read
 
 
 class MappedFile(Protocol):
     """The file that planes are mapped from."""
 
-    def fetch(self, array: np.ndarray, rows: np.ndarray | None = None) -> None:
-        """Start reading a mapped array from the disk, or just some of its rows."""
+    def require_unchanged(self) -> None:
+        """Raise an error if the file has been cut or written into since it was opened."""
 
     def release(self, array: np.ndarray) -> None:
         """Stop counting a mapped array as this process's memory, until it is next read."""
 
     def damaged(self, cause: str) -> Exception:
-        """The error to raise for values that cannot be."""
+        """The error to raise for impossible values."""
+
+
+class MappedArray(Protocol):
+    """An array in that file. Each part of it is tested against a checksum, once, before it is used."""
+
+    unchecked: np.ndarray
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """These rows, checked."""
+
+    def check(self, indices: np.ndarray, item_bytes: int | None = None) -> None:
+        """Check the rows at these indices, or the items of the flattened array if their size is given."""
 
 
 def _transpose(squares: np.ndarray) -> None:
@@ -76,31 +87,33 @@ def to_planes(words: np.ndarray, n_bits: int) -> tuple[np.ndarray, np.ndarray, n
     return planes.reshape(-1, len(padded))[:n_bits], order.astype(np.uint32), runs.astype(np.uint32)
 
 
-@dataclass(frozen=True, eq=False)
 class Segment:
-    """Only `runs` has been checked. The other arrays are checked as they are read, since most never are."""
+    """Most of `planes` and `order` is never read, so call `fetch` before using any part of them."""
 
-    planes: np.ndarray  # uint64, (bits, ceil(rows / 64))
-    order: np.ndarray  # uint32: the segment's row at each position
-    runs: np.ndarray  # (runs, 2): a number of set bits, ascending, and how many positions in a row have it
-    source: MappedFile
+    def __init__(
+        self, planes: MappedArray, order: MappedArray, rows: slice, runs: np.ndarray, source: MappedFile
+    ) -> None:
+        """`order` is that of the whole library, of which this segment has `rows`."""
+        self.planes = planes.unchecked  # uint64, (bits, ceil(rows / 64))
+        self.order = order.unchecked[rows]  # uint32: the segment's row at each position
+        self.runs = runs  # (runs, 2): a number of set bits, ascending, and how many consecutive positions have it
+        self.source, self._mapped_planes, self._mapped_order, self._rows = source, planes, order, rows
 
     def __len__(self) -> int:
         return len(self.order)
 
     @cached_property
     def _fetched(self) -> np.ndarray:
-        """A flag for each plane, and then one for `order`."""
-        return np.zeros(len(self.planes) + 1, bool)
+        """A flag for each plane."""
+        return np.zeros(len(self.planes), bool)
 
     def fetch(self, planes: np.ndarray, with_order: bool = False) -> None:
-        """Ask the disk for these planes at once. Left to itself, the system would read a page at a time."""
+        """Read these planes from the disk and test their checksums, unless that has been done."""
         if len(missing := planes[~self._fetched[planes]]):
-            self.source.fetch(self.planes, missing)
+            self._mapped_planes.check(missing)
             self._fetched[missing] = True
-        if with_order and not self._fetched[-1]:
-            self.source.fetch(self.order)
-            self._fetched[-1] = True
+        if with_order:
+            self._mapped_order.read(self._rows.start, self._rows.stop)
 
     def counts(self) -> np.ndarray:
         """The number of set bits at each position, as int32."""
@@ -112,7 +125,10 @@ class Segment:
         return self.runs[self.runs[:, 1].cumsum().searchsorted(positions, "right"), 0]
 
     def rows_at(self, positions: np.ndarray) -> np.ndarray:
-        rows = self.order[positions]
+        self._mapped_order.check(self._rows.start + positions)
+        return self._in_range(self.order[positions])
+
+    def _in_range(self, rows: np.ndarray) -> np.ndarray:
         if rows.size and rows.max() >= len(self):
             raise self.source.damaged("a row number is out of range")
         return rows.astype(np.int64)
@@ -120,8 +136,8 @@ class Segment:
     def positions(self) -> np.ndarray:
         """The position of each row."""
         self.fetch(np.arange(0), with_order=True)
-        everywhere, positions = np.arange(len(self)), np.full(len(self), -1)
-        positions[self.rows_at(everywhere)] = everywhere
+        positions = np.full(len(self), -1)
+        positions[self._in_range(self.order)] = np.arange(len(self))
         if positions.min() < 0:
             raise self.source.damaged("a row number repeats")
         return positions
@@ -135,6 +151,9 @@ class Segment:
         """The packed rows at a few positions."""
         if len(positions) > FEW_ROWS:
             self.fetch(np.arange(len(self.planes)))
+        elif not self._fetched.all():
+            plane_starts = np.arange(len(self.planes)) * self.planes.shape[1]
+            self._mapped_planes.check(np.add.outer(plane_starts, positions // WORD_BITS), self.planes.itemsize)
         words = np.empty((len(positions), bits.n_words(len(self.planes))), np.uint64)
         for span in bits.row_chunks(positions, len(self.planes)):
             at = positions[span]
@@ -166,18 +185,31 @@ class Segment:
 class MappedFingerprints(Fingerprints):
     """The `Fingerprints` of a saved library. Searches read its segments; `words` reads them all into memory."""
 
-    segments: list[Segment]
     segment_rows: int  # in every segment but the last
+    _segments: list[Segment]
+    _source: MappedFile
 
     @classmethod
-    def over(cls, segments: list[Segment], segment_rows: int, n_bits: int, ids: Ids, fp_type: str | None) -> Self:
+    def over(
+        cls, source: MappedFile, segments: list[Segment], segment_rows: int, n_bits: int, ids: Ids, fp_type: str | None
+    ) -> Self:
         self = cls.__new__(cls)
-        self.segments, self.segment_rows = segments, segment_rows
+        self._source, self._segments, self.segment_rows = source, segments, segment_rows
         self.shape, self.ids, self.fp_type, self._prepared = (sum(map(len, segments)), n_bits), ids, fp_type, {}
         return self
 
-    @cached_property
+    @property
+    def segments(self) -> list[Segment]:
+        self._source.require_unchanged()
+        return self._segments
+
+    @property
     def words(self) -> np.ndarray:  # type: ignore[override]
+        self._source.require_unchanged()
+        return self._words
+
+    @cached_property
+    def _words(self) -> np.ndarray:
         advice = "Search it with top_k or threshold_search, or take a slice at a time."
         require_memory(self.nbytes, "reading all the rows of a saved library", advice)
         words = np.empty((len(self), bits.n_words(self.n_bits)), np.uint64)
@@ -188,7 +220,11 @@ class MappedFingerprints(Fingerprints):
     @property
     def is_read(self) -> bool:
         """Whether `words` is in memory."""
-        return "words" in vars(self)
+        return "_words" in vars(self)
+
+    @property
+    def device(self) -> str:
+        return "cpu"
 
     @property
     def is_in_parts(self) -> bool:
@@ -201,6 +237,7 @@ class MappedFingerprints(Fingerprints):
 
     @property
     def anchor(self) -> Array:
+        self._source.require_unchanged()
         return np.empty(0)
 
     @property
@@ -218,9 +255,10 @@ class MappedFingerprints(Fingerprints):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice) and not self.is_read:
             (start, stop, step), size = key.indices(len(self)), self.segment_rows
+            # Whole segments stay mapped.
             if step == 1 and start < stop and not start % size and (stop == len(self) or not stop % size):
                 segments, ids = self.segments[start // size : -(-stop // size)], self.ids and self.ids[key]
-                return self.over(segments, size, self.n_bits, ids, self.fp_type)  # whole segments stay mapped
+                return self.over(self._source, segments, size, self.n_bits, ids, self.fp_type)
         return super().__getitem__(key)
 
     def __iter__(self) -> Iterator[Any]:

@@ -212,7 +212,7 @@ class TextTable:
         while index < stop and self._has_line(index):
             text, count = self._lines[index], 1
             cells = dialect.split(text, max_words)
-            may_continue = '"' in text and not _PROSE_COMMENT.match(text)
+            may_continue = '"' in text and '"' in "".join(cells) and not _PROSE_COMMENT.match(text)
             if may_continue and (n_lines := dialect.count_lines(text, self._lines_from(index))) > 1:
                 joined = "\n".join(self._lines[index : index + n_lines])
                 with suppress(csv.Error):  # the mark was a stray one

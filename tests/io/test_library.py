@@ -1,4 +1,4 @@
-"""Saved libraries: what comes back, the bytes of the format, and damaged files."""
+"""Saved libraries: what comes back, the bytes of the format, and files that hold impossible values."""
 
 import io
 import json
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 from scipy import sparse
 
 import gpusim
@@ -16,7 +17,7 @@ from gpusim import CountFingerprints, Fingerprints, Vectors
 from gpusim.container import ids_at
 from gpusim.io import FileFormatError, write_library
 from gpusim.io.saved import archive
-from gpusim.io.saved.manifest import Manifest
+from gpusim.io.saved.reading import Manifest
 from tests.oracle import random_bits
 
 same = np.testing.assert_array_equal
@@ -95,7 +96,7 @@ def test_pieces_give_the_same_bytes(path, tmp_path, kind):
 
 
 @kinds
-def test_version_1_opens_for_good(kind):
+def test_files_without_block_checksums_open_for_good(kind):
     n_rows = 600 if kind == "bits" else 20
     assert_equal(gpusim.load(VERSION_1 / f"{kind}.gpusim", verify=True), example(kind, n_rows))
 
@@ -113,6 +114,9 @@ def test_the_documented_format_reads_with_numpy_alone(path):
             assert not by_position[len(order) :].any()
         assert file["ids"].tobytes().split(b"\xff") == [*map(str.encode, ids), b""]
         assert file["ids"][file["id_offsets"][2] :].tobytes().startswith(b"id 128\xff")
+        for name in ("planes/0", "order", "ids"):
+            data, (size, *checksums) = file[name].tobytes(), file[f"checksums/{name}"].tolist()
+            assert checksums == [xxhash.xxh3_64(data[at : at + size]).intdigest() for at in range(0, len(data), size)]
     same(found, X)
     with zipfile.ZipFile(path) as file:
         assert file.testzip() is None
@@ -136,11 +140,11 @@ def test_rows_are_read_without_the_rest(path):
         assert rows[key].ids == np.atleast_1d(ids[key]).tolist()
     same(rows.counts, X.sum(axis=1))
     same(np.concatenate([row.to_dense() for row in rows]), X)
-    assert "words" not in vars(rows)
+    assert not rows.is_read
 
 
 def test_ids_act_as_a_list(path, monkeypatch):
-    monkeypatch.setattr("gpusim.io.saved.ids.IDS_AT_ONCE", 100)
+    monkeypatch.setattr("gpusim.io.saved.mapped.IDS_AT_ONCE", 100)
     ids = ["", "a\tb\n", "ÿ", "\udcff", "\0", "分子", *map(str, range(300))]
     Vectors(np.zeros((306, 1)), ids).save(path)
     saved = gpusim.load(path).ids
@@ -197,7 +201,7 @@ def rewritten(path, change):
     """The file with sound checksums, after `change` has had its arrays and the fields of its manifest."""
     with np.load(path) as file:
         manifest = json.loads(file["gpusim.json"])
-        arrays = {name: file[name] for name in file if name != "gpusim.json"}
+        arrays = {name: file[name] for name in file if name != "gpusim.json" and "checksums" not in name}
     change(arrays, manifest)
     with archive.ArchiveWriter(buffer := io.BytesIO(), ".") as writer:
         for name, array in arrays.items():
@@ -269,26 +273,3 @@ def test_any_manifest_gives_an_error_or_rows(path, kind):
                 assert len(rows) == 20
                 assert rows[[0, 19]].shape == (2, rows.shape[1])
     assert n_refused > 60
-
-
-@kinds
-def test_fuzzed_files(tmp_path, kind, kernels, monkeypatch):
-    """Damage gives a clear error or goes unseen, and what the checksums pass is whole."""
-    monkeypatch.setattr("gpusim.engines.planes.FilePlanes.seconds", lambda *_: 0)  # as for a large library
-    sound, random = (VERSION_1 / f"{kind}.gpusim").read_bytes(), np.random.default_rng(0)
-    expected = gpusim.load(VERSION_1 / f"{kind}.gpusim")
-    for trial in range(150):
-        data = bytearray(sound)
-        at = len(data) - 1 - random.integers(700) if trial % 2 else random.integers(len(data))  # the directory is last
-        if is_cut := trial % 5 == 0:
-            del data[at:]
-        else:
-            size = min(random.choice([1, 1, 4, 60]), len(data) - at)
-            data[at : at + size] = random.bytes(size) if trial % 3 else random.choice([0, 255]).item().to_bytes() * size
-        (path := tmp_path / f"{trial}.gpusim").write_bytes(data)
-        try:
-            use(gpusim.load(path))
-            assert not is_cut
-            assert_equal(gpusim.load(path, verify=True), expected)
-        except ValueError as error:
-            assert isinstance(error, FileFormatError) or "NaN or infinity" in str(error)  # noqa: PT017

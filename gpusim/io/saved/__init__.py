@@ -1,7 +1,6 @@
 """Saved libraries: any container in one .gpusim file, which is mapped into memory. docs/libraries.md has the format."""
 
-from .manifest import SUFFIX, is_library, manifest_of
-from .reading import load, split_library
+from .reading import SUFFIX, is_library, load, manifest_of, split_library
 from .writing import write_library
 
 __all__ = ["SUFFIX", "is_library", "load", "manifest_of", "split_library", "write_library"]

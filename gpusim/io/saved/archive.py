@@ -1,4 +1,7 @@
-"""An uncompressed ZIP file of aligned .npy arrays, which is written in pieces and read by mapping it.
+"""An uncompressed ZIP file of aligned .npy arrays, which is written in pieces and read by mapping it into memory.
+
+Beside each array is a checksum for each block of its bytes, so that a job checks only the blocks that it reads. An
+array without those is checked whole, against ZIP's own CRC.
 
 The reader parses no .npy header. It is told what to expect, and compares the header with the one that it would write.
 """
@@ -12,13 +15,16 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
+from functools import cached_property
+from itertools import pairwise
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+from xxhash import xxh3_64_intdigest
 
 from ...runtime.progress import Advance, silent
-from ...runtime.threads import spans
+from ...runtime.threads import run_tasks, spans
 from ..source import FileFormatError, PathLike
 
 NPY_HEADER_BYTES = 128
@@ -30,6 +36,9 @@ PADDING_KIND = 0xD935  # the one that zipalign uses
 LINE_BYTES, PAGE_BYTES, LARGE_BYTES = 64, 4096, 1 << 20  # arrays start on a cache line, and large ones on a page
 STEP_BYTES = 16 << 20  # Ctrl-C acts between steps
 FETCH_BYTES = 128 << 10  # Linux may ignore the rest of a longer request
+CHECKSUMS = "checksums/"
+# A checksum covers one page, which the disk reads anyway; or more, of an array that is usually read whole.
+BLOCK_BYTES, LARGE_BLOCK_BYTES = 4096, 256 << 10
 
 Shape = tuple[int, ...]
 
@@ -51,8 +60,27 @@ def _chunks(array: np.ndarray, dtype: np.dtype) -> Iterator[np.ndarray]:
         yield np.ascontiguousarray(array[rows], _little(dtype)).reshape(-1).view(np.uint8)
 
 
+def _checksums(data: memoryview, block_bytes: int, blocks: Iterable[int]) -> list[int]:
+    return [xxh3_64_intdigest(data[block * block_bytes : (block + 1) * block_bytes]) for block in blocks]
+
+
+def _with_checksums(chunks: Iterable[Any], block_bytes: int, checksums: list[int]) -> Iterator[Any]:
+    """Pass the chunks on, and append the checksum of each block of their bytes. A block may span several chunks."""
+    started = b""
+    for chunk in chunks:
+        yield chunk
+        data, n_lacking = memoryview(chunk), -len(started) % block_bytes
+        started, data = started + data[:n_lacking], data[n_lacking:]
+        if len(started) == block_bytes:
+            checksums.append(xxh3_64_intdigest(started))
+            started = b""
+        checksums += _checksums(data, block_bytes, range(n_whole := len(data) // block_bytes))
+        started += data[n_whole * block_bytes :]
+    checksums += [xxh3_64_intdigest(started)] if started else []
+
+
 class GrowingArray:
-    """An array of unknown length. Its last piece is kept as it is, and earlier ones wait in a temporary file."""
+    """An array of unknown length. Its last piece stays in memory, and earlier ones go to a temporary file."""
 
     def __init__(self, empty: np.ndarray, folder: str, cleanup: ExitStack) -> None:
         self.dtype, self.row_shape, self.length = empty.dtype, empty.shape[1:], 0
@@ -81,7 +109,7 @@ class ArchiveWriter(ExitStack):
     def __init__(self, file: IO[bytes], folder: str) -> None:
         super().__init__()
         self._file, self._folder, self._zip = file, folder, self.enter_context(zipfile.ZipFile(file, "w"))
-        self._growing: dict[str, GrowingArray] = {}
+        self._growing: dict[str, tuple[GrowingArray, int]] = {}
 
     def _write(self, name: str, header: bytes, chunks: Iterable[Any], alignment: int) -> None:
         member = zipfile.ZipInfo(name)
@@ -94,22 +122,27 @@ class ArchiveWriter(ExitStack):
             stream.writelines(chunks)
         member.extra = b""  # the directory needs no padding
 
-    def _write_array(self, name: str, dtype: np.dtype, shape: Shape, chunks: Iterable[Any]) -> None:
+    def _write_array(self, name: str, dtype: np.dtype, shape: Shape, chunks: Iterable[Any], block_bytes: int) -> None:
         alignment = PAGE_BYTES if math.prod(shape) * dtype.itemsize >= LARGE_BYTES else LINE_BYTES
+        numbers = [block_bytes]  # and then the checksums
+        chunks = _with_checksums(chunks, block_bytes, numbers)
         self._write(f"{name}.npy", _npy_header(_little(dtype), shape), chunks, alignment)
+        table = np.array(numbers, "<u8")
+        self._write(f"{CHECKSUMS}{name}.npy", _npy_header(table.dtype, table.shape), [table.tobytes()], LINE_BYTES)
 
     def add(self, name: str, array: np.ndarray) -> None:
-        self._write_array(name, array.dtype, array.shape, _chunks(array, array.dtype))
+        self._write_array(name, array.dtype, array.shape, _chunks(array, array.dtype), BLOCK_BYTES)
 
-    def growing(self, name: str, dtype: DTypeLike, *row_shape: int) -> GrowingArray:
+    def growing(self, name: str, dtype: DTypeLike, *row_shape: int, is_read_whole: bool = False) -> GrowingArray:
         """An array to append to, which `finish` writes."""
-        self._growing[name] = GrowingArray(np.empty((0, *row_shape), dtype), self._folder, self)
-        return self._growing[name]
+        array = GrowingArray(np.empty((0, *row_shape), dtype), self._folder, self)
+        self._growing[name] = array, LARGE_BLOCK_BYTES if is_read_whole else BLOCK_BYTES
+        return array
 
     def finish(self, name: str, text: bytes) -> None:
-        """Write the growing arrays, and then a last member that is no array."""
-        for key, array in self._growing.items():
-            self._write_array(key, array.dtype, (array.length, *array.row_shape), array.chunks())
+        """Write the growing arrays, and then a last member that is not an array."""
+        for key, (array, block_bytes) in self._growing.items():
+            self._write_array(key, array.dtype, (array.length, *array.row_shape), array.chunks(), block_bytes)
         self._write(name, b"", [text], 1)
 
 
@@ -117,10 +150,12 @@ class MappedArchive:
     """The file, mapped read-only. It stays mapped for as long as any of its arrays lives."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = os.fspath(path)
+        self.path, self._absolute_path = os.fspath(path), os.path.abspath(path)
+        self.passed_crc = set[str]()  # the members that are known to match ZIP's checksum
         if not (stat.S_ISREG(mode := os.stat(path).st_mode) or stat.S_ISDIR(mode)):
             raise FileFormatError(path, None, "a saved library is mapped, so it must be a file, not a pipe or a device")
         with open(path, "rb", buffering=0) as file:
+            self.status = os.fstat(file.fileno())
             if hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
             if file.read(len(SIGNATURE)) != SIGNATURE:
@@ -134,7 +169,8 @@ class MappedArchive:
             except OSError as error:
                 raise OSError(error.errno, f"cannot be mapped into memory ({error.strerror})", self.path) from None
         self._bytes = np.frombuffer(self._map, np.uint8)
-        self._advise("MADV_RANDOM", 0, len(self._map))  # or each touch reads megabytes around it
+        self._address = self._bytes.__array_interface__["data"][0]
+        self.advise("MADV_RANDOM", self._bytes)  # or each touch reads megabytes around it
 
     def __contains__(self, name: str) -> bool:
         return name in self._members
@@ -148,43 +184,41 @@ class MappedArchive:
             self.path, None, f"the library is damaged or cut short ({cause}); copy or build it again"
         )
 
-    @property
-    def n_bytes(self) -> int:
-        return len(self._map)
+    def require_unchanged(self) -> None:
+        """Call this before a job: reading past the end of a file that has shrunk kills the process."""
+        try:
+            now = os.stat(self._absolute_path)
+        except OSError:
+            now = self.status
+        # A file that was deleted, or replaced under its name, is still mapped as it was.
+        is_rewritten = now.st_mtime_ns != self.status.st_mtime_ns and os.path.samestat(now, self.status)
+        if is_rewritten or self._map.size() != self.status.st_size:
+            raise FileFormatError(self.path, None, "the file has changed since it was opened; load it again")
 
     @property
     def stamp(self) -> int:
         """A number that changes with the file's contents."""
         return zlib.crc32(repr([(name, member.CRC) for name, member in self._members.items()]).encode())
 
-    def _advise(self, advice: str, start: int, stop: int) -> None:
-        if hasattr(mmap, advice) and start < stop:
-            start -= start % mmap.PAGESIZE
-            with suppress(OSError):  # only a hint
-                self._map.madvise(getattr(mmap, advice), start, stop - start)
-
     def _offset(self, array: np.ndarray) -> int:
-        return array.__array_interface__["data"][0] - self._bytes.__array_interface__["data"][0]
+        return array.__array_interface__["data"][0] - self._address
 
-    def fetch(self, array: np.ndarray, rows: np.ndarray | None = None) -> None:
-        """Start reading one of the file's arrays from the disk, or just some of its rows, in ascending order."""
-        start = self._offset(array)
-        if rows is None or len(rows) == len(array):
-            ranges = [(start, start + array.nbytes)]
-        else:
-            size = array[0].nbytes
-            ranges = [(start + row * size, start + (row + 1) * size) for row in rows.tolist()]
-        for first, stop in ranges:
-            for at in range(first, stop, FETCH_BYTES):
-                self._advise("MADV_WILLNEED", at, min(stop, at + FETCH_BYTES))
+    def advise(self, advice: str, array: np.ndarray, parts: Iterable[tuple[int, int]] | None = None) -> None:
+        """Tell the system how one of the file's arrays, or some ranges of its bytes, will be used."""
+        offset = self._offset(array)
+        for start, stop in [(0, array.nbytes)] if parts is None else parts:
+            first = offset + start - (offset + start) % mmap.PAGESIZE
+            with suppress(AttributeError, OSError, ValueError):  # only a hint, which some systems lack
+                self._map.madvise(getattr(mmap, advice), first, offset + stop - first)
+
+    def prefetch(self, array: np.ndarray, parts: Iterable[tuple[int, int]]) -> None:
+        """Ask the disk for these ranges of an array's bytes at once. Left to itself, it reads a page at a time."""
+        steps = ((at, min(stop, at + FETCH_BYTES)) for start, stop in parts for at in range(start, stop, FETCH_BYTES))
+        self.advise("MADV_WILLNEED", array, steps)
 
     def release(self, array: np.ndarray) -> None:
         """Stop counting the array's pages as this process's memory. They stay in the system's cache."""
-        self._advise("MADV_DONTNEED", self._offset(array), self._offset(array) + array.nbytes)
-
-    def read_ahead(self, array: np.ndarray) -> None:
-        """Let the system read around whatever is touched in this array, as suits one that is read in order."""
-        self._advise("MADV_NORMAL", self._offset(array), self._offset(array) + array.nbytes)
+        self.advise("MADV_DONTNEED", array)
 
     def _member(self, name: str) -> np.ndarray:
         if (member := self._members.get(name)) is None:
@@ -200,35 +234,91 @@ class MappedArchive:
                 return self._bytes[start : start + member.file_size]
         raise self.damaged(f"{name} is not where the directory says")
 
-    def checked(self, name: str, advance: Advance = silent, most: float = math.inf) -> np.ndarray:
-        """A member's bytes, once they are found to match their checksum."""
+    def read_member(self, name: str, advance: Advance = silent, most: float = math.inf) -> np.ndarray:
+        """A member's bytes, once all of them are found to match ZIP's checksum."""
         data, checksum = self._member(name), 0
         if len(data) > most:
             raise self.damaged(f"{name} is too long")
-        for part in spans(len(data), STEP_BYTES):
-            self.fetch(data[part])
-            checksum = zlib.crc32(data[part].data, checksum)
-            advance((part.stop - part.start) / len(self._map))
-        if checksum != self._members[name].CRC:
-            raise self.damaged(f"{name} does not match its checksum")
+        if name not in self.passed_crc:
+            for part in spans(len(data), STEP_BYTES):
+                self.prefetch(data, [(part.start, part.stop)])
+                checksum = zlib.crc32(data[part].data, checksum)
+                advance((part.stop - part.start) / len(self._map))
+            if checksum != self._members[name].CRC:
+                raise self.damaged(f"{name} does not match its checksum")
+            self.passed_crc.add(name)
         return data
 
     def verify(self, advance: Advance) -> None:
         """Read every member, and test its checksum."""
         for name in self._members:
-            self.checked(name, advance)
+            self.read_member(name, advance)
 
-    def array(self, name: str, dtype: DTypeLike, length: int | None, *row_shape: int) -> np.ndarray:
+    def array(self, name: str, dtype: DTypeLike, length: int | None, *row_shape: int) -> "MappedArray":
         """The array, which must have this dtype and shape. A `length` of None allows any."""
         data, dtype = self._member(f"{name}.npy"), _little(dtype)
-        header, values, row_bytes = (
-            data[:NPY_HEADER_BYTES],
-            data[NPY_HEADER_BYTES:],
-            math.prod(row_shape) * dtype.itemsize,
-        )
+        header, values = data[:NPY_HEADER_BYTES], data[NPY_HEADER_BYTES:]
+        row_bytes = math.prod(row_shape) * dtype.itemsize
         shape = (len(values) // row_bytes if length is None else length, *row_shape)
         if header.tobytes() != _npy_header(dtype, shape) or len(values) != shape[0] * row_bytes:
             raise self.damaged(f"{name}.npy is not the array of {dtype.name} that it should be")
         if len(values) and self._offset(values) % LINE_BYTES:
             raise self.damaged(f"{name}.npy is not aligned")
-        return values.view(dtype).reshape(shape)
+        return MappedArray(self, name, values, values.view(dtype).reshape(shape))
+
+
+class MappedArray:
+    """An array in the file. Each block of it is tested against its checksum once, before its first use."""
+
+    def __init__(self, archive: MappedArchive, name: str, data: np.ndarray, unchecked: np.ndarray) -> None:
+        self.archive, self.unchecked, self._name, self._data = archive, unchecked, name, data
+        self._row_bytes = len(data) // max(1, len(unchecked))
+
+    @cached_property
+    def _blocks(self) -> tuple[int, np.ndarray, bytearray]:
+        """The size of a block, each block's checksum, and whether each has passed."""
+        archive, name, n_bytes = self.archive, CHECKSUMS + self._name, len(self._data)
+        if f"{name}.npy" not in archive:
+            archive.read_member(f"{self._name}.npy")
+            return max(1, n_bytes), np.empty(0), bytearray([True])
+        # ZIP's directory vouches for the table, so a file that is half one library and half another is found out.
+        archive.read_member(f"{name}.npy")
+        table = archive.array(name, np.uint64, None).unchecked
+        if not (len(table) and 0 < (size := int(table[0])) <= STEP_BYTES and len(table) - 1 == -(-n_bytes // size)):
+            raise archive.damaged(f"{name}.npy does not fit its array")
+        return size, table[1:], bytearray(len(table) - 1)
+
+    def _check_blocks(self, blocks: list[int]) -> None:
+        """Test these blocks, which ascend and have not passed yet."""
+        size, expected, passed = self._blocks
+
+        def check(span: slice) -> None:
+            if len(some := blocks[span]) > 2:
+                starts = [block * size for before, block in pairwise([-2, *some]) if block != before + 1]
+                stops = [(block + 1) * size for block, after in pairwise([*some, -1]) if after != block + 1]
+                self.archive.prefetch(self._data, zip(starts, stops, strict=True))
+            for block, checksum in zip(some, _checksums(self._data.data, size, some), strict=True):
+                if checksum != expected.item(block):
+                    raise self.archive.damaged(f"{self._name}.npy does not match its checksum")
+                passed[block] = True
+
+        # Threads would only wait for the GIL between small blocks.
+        run_tasks(check, spans(len(blocks), STEP_BYTES // size), threads=1 if size <= BLOCK_BYTES else None)
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """These rows, still mapped, once they are checked."""
+        if (rows := self.unchecked[start:stop]).size:
+            size, _, passed = self._blocks
+            first, end = start * self._row_bytes // size, -(-(start + len(rows)) * self._row_bytes // size)
+            if passed.find(False, first, end) >= 0:
+                self._check_blocks([block for block in range(first, end) if not passed[block]])
+        return rows
+
+    def check(self, indices: np.ndarray, item_bytes: int | None = None) -> None:
+        """Check the rows at these indices, or the items of the flattened array if their size is given."""
+        if not (indices.size and self._row_bytes) or False not in self._blocks[2]:
+            return
+        (size, _, passed), item_bytes = self._blocks, item_bytes or self._row_bytes
+        inner = np.minimum(np.arange(0, item_bytes + size - 1, size), item_bytes - 1)  # a byte in each of its blocks
+        blocks = np.add.outer(indices.astype(np.int64) * item_bytes, inner) // size
+        self._check_blocks(sorted(set(blocks[~np.frombuffer(passed, bool)[blocks]].tolist())))

@@ -1,11 +1,13 @@
-"""Opening a saved library."""
+"""Opening a saved library: its manifest, and then its rows."""
 
-from functools import partial
-from typing import Any
+import json
+import os
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...container import Container
+from ...container import Arrays, Container
 from ...fingerprints import CountFingerprints, bits
 from ...fingerprints.counted import UNFOLDED
 from ...fingerprints.planes import MappedFingerprints, Segment
@@ -13,21 +15,75 @@ from ...rows import Vectors
 from ...runtime.progress import ProgressOption, reporting
 from ...runtime.threads import spans
 from ..source import FileFormatError, PathLike
-from .archive import MappedArchive
-from .ids import read_ids
-from .manifest import (
-    Manifest,
-    read_manifest,
-)
+from .archive import MappedArchive, MappedArray
+from .mapped import guarded, read_ids
 
+SUFFIX, MANIFEST, VERSION = ".gpusim", "gpusim.json", 1
+MAX_MANIFEST_BYTES = 1 << 20
+KINDS = ("bits", "counts", "reals", "sparse reals")
+DTYPES = tuple(np.dtype(code).name for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"))
+SEGMENT_MULTIPLE = 512
+MAX_BITS = 2**31 - 1
 CHECKED_ENTRIES = 1 << 20
+
+
+class Manifest(NamedTuple):
+    """The fields of gpusim.json."""
+
+    version: int
+    kind: str
+    rows: int
+    width: int
+    fp_type: str | None
+    ids: str | None
+    dtype: str | None = None  # of reals
+    segment_rows: int | None = None  # of bits
+
+
+def is_library(path: PathLike) -> bool:
+    """Whether this is the name of a saved library."""
+    return os.fspath(path).lower().endswith(SUFFIX)
+
+
+def _is_count(value: object, most: int) -> bool:
+    return type(value) is int and 0 <= value <= most
+
+
+def read_manifest(archive: MappedArchive) -> Manifest:
+    if MANIFEST not in archive:
+        raise archive.foreign()
+    text = archive.read_member(MANIFEST, most=MAX_MANIFEST_BYTES).tobytes()
+    try:
+        manifest = Manifest(*map(json.loads(text).get, Manifest._fields))
+    except (ValueError, RecursionError, AttributeError):
+        raise archive.damaged(f"{MANIFEST} is not a JSON object") from None
+    if type(manifest.version) is int and manifest.version > VERSION:
+        cause = f"the library has format version {manifest.version}, and this gpusim reads up to {VERSION}; upgrade it"
+        raise FileFormatError(archive.path, None, cause)
+    has_bits, size = manifest.kind == "bits", manifest.segment_rows
+    for field, is_valid in {
+        "version": manifest.version == VERSION,
+        "kind": manifest.kind in KINDS,
+        "rows": _is_count(manifest.rows, 2**48),
+        "width": _is_count(manifest.width, MAX_BITS if has_bits else 2**48 if manifest.kind == "reals" else UNFOLDED),
+        "fp_type": isinstance(manifest.fp_type, str | None),
+        "ids": manifest.ids in ("text", "integer", None),
+        "dtype": manifest.dtype in DTYPES or manifest.kind in ("bits", "counts"),
+        "segment_rows": _is_count(size, 2**31) and size and not size % SEGMENT_MULTIPLE if has_bits else size is None,
+    }.items():
+        if not is_valid:
+            raise archive.damaged(f"its {field} is {getattr(manifest, field)!r:.40}")
+    return manifest
+
+
+def manifest_of(path: PathLike) -> Manifest:
+    return read_manifest(MappedArchive(path))
 
 
 def _segments(archive: MappedArchive, manifest: Manifest, wanted: slice) -> list[Segment]:
     n_rows, n_bits, size = manifest.rows, manifest.width, manifest.segment_rows or 0
     order = archive.array("order", np.uint32, n_rows)
-    archive.checked("runs.npy")
-    runs = archive.array("runs", np.uint32, None, 2).astype(np.int64)
+    runs = archive.array("runs", np.uint32, None, 2).read().astype(np.int64)
     starts = np.concatenate([[0], runs[:, 1].cumsum()])
     segments = []
     if starts[-1] != n_rows or not runs[:, 1].all() or (runs[:, 0] > n_bits).any():
@@ -37,21 +93,24 @@ def _segments(archive: MappedArchive, manifest: Manifest, wanted: slice) -> list
         if starts[stop] != rows.stop or (np.diff(runs[first:stop, 0]) <= 0).any():
             raise archive.damaged("the runs do not fit the segments")
         planes = archive.array(f"planes/{rows.start // size}", np.uint64, n_bits, bits.n_words(rows.stop - rows.start))
-        segments.append(Segment(planes, order[rows], runs[first:stop], archive))
+        segments.append(Segment(planes, order, rows, runs[first:stop], archive))
     return segments
 
 
-def _compressed_rows(archive: MappedArchive, manifest: Manifest, rows: slice) -> tuple[np.ndarray, ...]:
-    """Checked in full, as SciPy and the kernels follow indices without looking."""
-    indptr, keys = archive.array("indptr", np.int64, manifest.rows + 1), archive.array("keys", np.uint64, None)
-    values = archive.array("values", "uint32" if manifest.kind == "counts" else str(manifest.dtype), len(keys))
-    for array in (indptr, keys, values):
-        archive.read_ahead(array)
-    ends, indptr = (indptr[0], indptr[-1]), indptr[rows.start : rows.stop + 1]
-    if ends != (0, len(keys)) or not 0 <= indptr[0] <= indptr[-1] <= len(keys) or (indptr[1:] < indptr[:-1]).any():
+def _compressed_rows(archive: MappedArchive, manifest: Manifest, rows: slice, all_values: MappedArray) -> Arrays:
+    """Their order and range are checked too, as SciPy and the kernels follow indices without looking."""
+    n_entries = len(all_values.unchecked)
+    offsets, all_keys = (
+        archive.array("indptr", np.int64, manifest.rows + 1),
+        archive.array("keys", np.uint64, n_entries),
+    )
+    for array in (offsets, all_keys, all_values):
+        archive.advise("MADV_NORMAL", array.unchecked)  # the system may read ahead
+    ends, indptr = offsets.unchecked[[0, -1]].tolist(), offsets.read(rows.start, rows.stop + 1)
+    first, stop = indptr[[0, -1]].tolist()
+    if ends != [0, n_entries] or not 0 <= first <= stop <= n_entries or (indptr[1:] < indptr[:-1]).any():
         raise archive.damaged("the rows' offsets do not ascend through their entries")
-    entries = slice(indptr[0], indptr[-1])
-    indptr, keys, values = indptr - indptr[0] if indptr[0] else indptr, keys[entries], values[entries]
+    indptr, keys, values = indptr - first if first else indptr, all_keys.read(first, stop), all_values.read(first, stop)
     is_bounded = manifest.width < UNFOLDED or manifest.kind != "counts"
     for span in spans(len(keys), CHECKED_ENTRIES):
         part = keys[span.start : span.stop + 1]
@@ -69,31 +128,34 @@ def _open_rows(archive: MappedArchive, manifest: Manifest, rows: slice) -> Conta
     ids = read_ids(archive, manifest.ids, n_rows, rows)
     if manifest.kind == "bits":
         size = manifest.segment_rows or 0
-        return MappedFingerprints.over(_segments(archive, manifest, rows), size, width, ids, fp_type)
+        return MappedFingerprints.over(archive, _segments(archive, manifest, rows), size, width, ids, fp_type)
     if manifest.kind == "reals":
-        archive.read_ahead(data := archive.array("values", str(manifest.dtype), n_rows, width))
-        return Vectors.assemble((data[rows],), width, ids, fp_type)
-    indptr, keys, values = _compressed_rows(archive, manifest, rows)
+        data = archive.array("values", str(manifest.dtype), n_rows, width)
+        archive.advise("MADV_NORMAL", data.unchecked)  # the system may read ahead
+        return guarded(Vectors.assemble((data.unchecked[rows],), width, ids, fp_type), data, range(n_rows)[rows])
+    data = archive.array("values", "uint32" if manifest.kind == "counts" else str(manifest.dtype), None)
+    indptr, keys, values = _compressed_rows(archive, manifest, rows, data)
     if manifest.kind == "counts":
-        return CountFingerprints.assemble((indptr, keys, values), width, ids, fp_type)
+        return guarded(CountFingerprints.assemble((indptr, keys, values), width, ids, fp_type), data)
     from scipy.sparse import csr_array
 
     if values.dtype == np.float16:
         raise archive.damaged("SciPy has no sparse float16")
     matrix = csr_array((values, keys.view(np.int64), indptr), (len(indptr) - 1, width))
-    return Vectors.assemble((matrix,), width, ids, fp_type)
+    return guarded(Vectors.assemble((matrix,), width, ids, fp_type), data)
 
 
 def load(path: PathLike, *, verify: bool = False, progress: ProgressOption = False) -> Any:
     """Open a saved library: the `Fingerprints`, `CountFingerprints` or `Vectors` that were saved, in their order.
 
-    The file is mapped, not read, so it may be larger than memory, and ids are read only when asked for. Opening
-    checks its structure and runs no code. Replace the file if you like, but do not write into it while it is open.
+    The file is mapped, not read, so it may be larger than memory, and opening it runs no code. Whatever a job
+    reads is first tested against a checksum, once. Damage is a `FileFormatError`, and so is a file that has been
+    written into since it was opened.
 
     Parameters
     ----------
     verify : bool
-        Also read the whole file and test its checksums, which finds any damage, with `progress` if asked for.
+        Test the whole file now, with `progress` if asked for, so that no later job finds damage.
 
     Examples
     --------
@@ -114,17 +176,24 @@ def load(path: PathLike, *, verify: bool = False, progress: ProgressOption = Fal
 
 
 def split_library(path: PathLike, n_parts: int, most_bytes: int) -> list[partial[Container]]:
-    """Calls, for any process to make, that open the library in about `n_parts` parts, or in more if those are large."""
+    """Picklable calls that each open a part of the library: about `n_parts`, or more if those would be large."""
     archive = MappedArchive(path)
     manifest = read_manifest(archive)
-    n_parts, grain = max(n_parts, -(-archive.n_bytes // most_bytes)), manifest.segment_rows or 1
-    parts = spans(manifest.rows, -(-manifest.rows // (n_parts * grain)) * grain) or [slice(0, 0)]
+    n_parts, multiple = max(n_parts, -(-archive.status.st_size // most_bytes)), manifest.segment_rows or 1
+    parts = spans(manifest.rows, -(-manifest.rows // (n_parts * multiple)) * multiple) or [slice(0, 0)]
     return [partial(_open_part, archive.path, archive.stamp, rows) for rows in parts]
+
+
+@cache
+def _passed_crc(path: str, stamp: int, modified: int) -> set[str]:
+    """Shared by the parts of one file, since an array without checksums for its blocks is checked whole."""
+    return set()
 
 
 def _open_part(path: str, stamp: int, rows: slice) -> Container:
     if (archive := MappedArchive(path)).stamp != stamp:
         raise FileFormatError(path, None, "this is not the file that was opened: it has changed, or its copies differ")
+    archive.passed_crc = _passed_crc(path, stamp, archive.status.st_mtime_ns)
     part = _open_rows(archive, read_manifest(archive), rows)
     part.reopen = partial(_open_part, path, stamp, rows)
     return part

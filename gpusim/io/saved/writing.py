@@ -2,13 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
+from numbers import Integral
 from typing import IO, Any
 
 import numpy as np
 
 from ... import backend
-from ...container import Container
+from ...container import Container, Ids
 from ...fingerprints import Fingerprints, bits
 from ...fingerprints.planes import to_planes
 from ...rows import Vectors
@@ -16,13 +18,13 @@ from ...runtime.threads import spans
 from ..output import open_output
 from ..source import PathLike
 from .archive import ArchiveWriter
-from .ids import IDS_AT_ONCE, IdWriter, kind_of
-from .manifest import (
+from .mapped import ENCODING, END, IDS_AT_ONCE, IDS_PER_OFFSET
+from .reading import (
     DTYPES,
     MANIFEST,
     MAX_BITS,
     MAX_MANIFEST_BYTES,
-    SEGMENT_GRAIN,
+    SEGMENT_MULTIPLE,
     SUFFIX,
     VERSION,
     Manifest,
@@ -39,6 +41,45 @@ def _kind(rows: Container) -> str:
     return "bits" if isinstance(rows, Fingerprints) else "counts"
 
 
+def _id_kind(ids: Ids) -> str | None:
+    """How these ids are stored: as "text", as "integer", or not at all."""
+    if ids is None:
+        return None
+    types = set(map(type, ids))
+    if all(issubclass(kind, str) for kind in types):
+        return "text"
+    if all(issubclass(kind, Integral) and kind is not bool for kind in types):
+        return "integer"
+    names = " and ".join(sorted(kind.__name__ for kind in types))
+    raise TypeError(f"saved ids must be all strings or all whole numbers, not {names}; use ids=map(str, ids)")
+
+
+class _IdWriter:
+    """Takes ids of one kind, a piece at a time."""
+
+    def __init__(self, archive: ArchiveWriter, kind: str) -> None:
+        self._values = archive.growing("ids", np.uint8 if kind == "text" else np.int64)
+        self._offsets = archive.growing("id_offsets", np.uint64) if kind == "text" else None
+        self._n_rows = 0
+
+    def append(self, ids: Sequence[Any]) -> None:
+        if self._offsets is None:
+            try:
+                return self._values.append(np.array(list(map(int, ids)), np.int64))
+            except OverflowError:
+                raise ValueError("a saved id must fit in int64, or be a string; use ids=map(str, ids)") from None
+        text = np.frombuffer(END.join([*(name.encode(*ENCODING) for name in ids), b""]), np.uint8)
+        starts = np.concatenate([[0], np.flatnonzero(text == END[0]) + 1])[:-1] + self._values.length
+        self._offsets.append(starts[-self._n_rows % IDS_PER_OFFSET :: IDS_PER_OFFSET])
+        self._values.append(text)
+        self._n_rows += len(ids)
+        return None
+
+    def finish(self) -> None:
+        if self._offsets is not None:
+            self._offsets.append(np.array([self._values.length]))
+
+
 class _BitWriter:
     """Gathers rows until they fill a segment."""
 
@@ -47,7 +88,7 @@ class _BitWriter:
         if self._n_bits > MAX_BITS:
             raise ValueError(f"a saved library holds at most {MAX_BITS:,} bits a row; save them as CountFingerprints")
         fitting = min(SEGMENT_ROWS, SEGMENT_BYTES // max(8 * n_words, 1))
-        self._size = max(1, fitting // SEGMENT_GRAIN) * SEGMENT_GRAIN
+        self._size = max(1, fitting // SEGMENT_MULTIPLE) * SEGMENT_MULTIPLE
         self._order, self._runs = archive.growing("order", np.uint32), archive.growing("runs", np.uint32, 2)
         self._waiting: list[np.ndarray] = []
         self._room = self._size
@@ -83,9 +124,10 @@ class _ArrayWriter:
         if self._dtype not in (*DTYPES, None):
             raise TypeError(f"{self._dtype} differs between processors, so it cannot be saved; convert to float64")
         self._is_dense = _kind(first) == "reals"
-        self._values = archive.growing("values", self._dtype or np.uint32, *first.shape[1:] * self._is_dense)
+        growing = partial(archive.growing, is_read_whole=True)
+        self._values = growing("values", self._dtype or np.uint32, *first.shape[1:] * self._is_dense)
         if not self._is_dense:
-            self._indptr, self._keys = archive.growing("indptr", np.int64), archive.growing("keys", np.uint64)
+            self._indptr, self._keys = growing("indptr", np.int64), growing("keys", np.uint64)
             self._indptr.append(np.zeros(1, np.int64))
 
     def append(self, piece: Container) -> None:
@@ -106,8 +148,8 @@ class _LibraryWriter:
     def __init__(self, archive: ArchiveWriter, first: Container) -> None:
         self._archive, self._no_rows, self._n_rows = archive, first[:0], 0
         self._rows = (_BitWriter if isinstance(first, Fingerprints) else _ArrayWriter)(archive, first)
-        self._id_kind = kind_of(first.ids and first.ids[:1])
-        self._ids = IdWriter(archive, self._id_kind) if self._id_kind else None
+        self._id_kind = _id_kind(first.ids and first.ids[:1])
+        self._ids = _IdWriter(archive, self._id_kind) if self._id_kind else None
 
     def append(self, piece: Container) -> None:
         if _kind(piece) != _kind(self._no_rows):
@@ -115,7 +157,7 @@ class _LibraryWriter:
         self._no_rows = self._no_rows.concatenate([self._no_rows, piece[:0]])  # checks the width and the type
         for rows in spans(len(piece), IDS_AT_ONCE):
             ids = None if piece.ids is None else piece.ids[rows]
-            if (kind := kind_of(ids)) != self._id_kind:
+            if (kind := _id_kind(ids)) != self._id_kind:
                 mixed = " and ".join(f"{name or 'no'} ids" for name in (self._id_kind, kind))
                 raise ValueError(f"the rows mix {mixed}; give every row a string, or every row a whole number")
             if self._ids and ids:
@@ -172,4 +214,4 @@ def write_library(path: PathLike, pieces: Iterable[Container]) -> None:
     with open_output(path) as file:
         _dump(file, [pieces] if isinstance(pieces, Container) else pieces, os.path.dirname(os.path.realpath(path)))
         file.flush()
-        os.fsync(file.fileno())  # or a power cut could leave a sound directory over bits that never arrived
+        os.fsync(file.fileno())  # or a power cut could replace the old file with an unfinished one
