@@ -1,4 +1,4 @@
-"""Comparing clusterings, beside scikit-learn, genieclust, Soprano and SciPy."""
+"""Comparing clusterings, beside scikit-learn, genieclust, Soprano, SciPy and StarDist."""
 
 import os
 import tempfile
@@ -22,6 +22,7 @@ from sklearn.metrics.cluster import contingency_matrix
 from soprano.analyse.phylogen import metrics as soprano
 
 import gpusim
+from tests.clusterings.segmentations import segmentations
 
 from .harness import Options, Row, peak_megabytes, race, run_python, warm_time
 
@@ -235,6 +236,22 @@ def every_score(options: Options) -> Iterator[Row]:
         yield versus(f"best matching, {job}", matched_items, peer, function, pair, target)
 
 
+def objects(options: Options) -> Iterator[Row]:
+    from stardist.matching import matching
+
+    def ours(a: np.ndarray, b: np.ndarray) -> list[float]:
+        found = gpusim.compare_clusterings(a, b).instances()
+        return [found.true_positives, found.false_positives, found.false_negatives, round(found.panoptic_quality, 4)]
+
+    def theirs(a: np.ndarray, b: np.ndarray) -> list[float]:
+        found = matching(a, b)
+        return [found.tp, found.fp, found.fn, round(float(found.panoptic_quality), 4)]
+
+    for n, shape, target in ((6000, (2048, 2048), 30), (6000, (128, 256, 256), None), (100, (512, 512), 2)):
+        job = f"instances, {n:,} objects in {' × '.join(map(str, shape))}"
+        yield versus(job, ours, "StarDist", theirs, segmentations(0, n, shape), target)
+
+
 def sweeps(options: Options) -> Iterator[Row]:
     def ours(*sweep: np.ndarray) -> np.ndarray:
         return gpusim.pairwise_agreement(sweep)[np.triu_indices(len(sweep), 1)]
@@ -319,4 +336,4 @@ def memory(options: Options) -> Iterator[Row]:
     yield Row("memory for the B_k curve, 100k leaves", used, "500 bytes a leaf", 50, unit="MB")
 
 
-GROUPS = [headline, dendrograms, sizes, ways_in, every_score, sweeps, first_calls, memory]
+GROUPS = [headline, dendrograms, sizes, ways_in, every_score, objects, sweeps, first_calls, memory]

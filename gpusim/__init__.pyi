@@ -4,6 +4,7 @@ from . import io as io
 from .clusterings import (
     Comparison,
     FowlkesMallowsCurve,
+    Instances,
     Matching,
     PairCounts,
     Table,
@@ -44,6 +45,7 @@ __all__ = [
     "CountFingerprints",
     "Fingerprints",
     "FowlkesMallowsCurve",
+    "Instances",
     "Matching",
     "Metric",
     "Neighbors",

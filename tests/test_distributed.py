@@ -16,6 +16,7 @@ from scipy import sparse
 import gpusim
 from gpusim import Fingerprints, Tversky, distributed
 from tests.cli.conftest import run
+from tests.clusterings.segmentations import check_against_scipy, segmentations
 from tests.oracle import bit_matrix, random_bits, ranking
 
 same = np.testing.assert_array_equal
@@ -261,3 +262,11 @@ def test_label_columns_with_unequal_indexes_are_refused(client):
     assert distributed.compare_clusterings(b, lazy.values).adjusted_rand == -0.5
     assert distributed.compare_clusterings(lazy, lazy + 1).adjusted_rand == 1
     assert distributed.compare_clusterings(lazy, b.reset_index(drop=True)).adjusted_rand == -0.5
+
+
+def test_instances_of_objects_that_span_chunks(client):
+    a, b = segmentations(0, 60, (96, 128))
+    found = distributed.compare_clusterings(da.from_array(a, (40, 50)), da.from_array(b, (96, 70))).instances()
+    check_against_scipy(found, a, b, 0.5)
+    with pytest.raises(ValueError, match="leave out ignore="):
+        distributed.compare_clusterings(da.from_array(a), b, ignore=0).instances()

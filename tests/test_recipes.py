@@ -1,6 +1,7 @@
 """Each recipe of the manual, run as it is printed, against RDKit, SciPy and scikit-learn."""
 
 import re
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from rdkit import Chem, DataStructs
 from rdkit.Chem import Crippen, rdFingerprintGenerator
 from sklearn import metrics
+from sklearn.cluster import DBSCAN
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.neighbors import NearestNeighbors
 
@@ -101,13 +103,20 @@ def test_neighbour_models():
 
 
 def test_dice():
-    truth, prediction = np.random.default_rng(0).integers(0, 3, (2, 2, 4, 5, 6))
-    masks, sure = (labels[:, None] == np.arange(3).reshape(3, 1, 1, 1) for labels in (truth, prediction))
+    volumes = np.random.default_rng(0).integers(0, 4, (2, 3, 4, 5, 6))
+    volumes[:, 0][volumes[:, 0] == 1] = 0  # the first case lacks class 1
+    volumes[1, 2][volumes[1, 2] == 3] = 0  # the last prediction misses class 3
+    truth, prediction = (dict(zip("xyz", side, strict=True)) for side in volumes)
+    masks, sure = (labels[:, None] == np.arange(4).reshape(4, 1, 1, 1) for labels in volumes)
     given = {"truth": truth, "prediction": prediction, "masks": masks, "probabilities": sure.astype(float)}
-    found = run("Dice of each class, for a batch of volumes", **given)
-    expected = [metrics.f1_score(a.ravel(), b.ravel(), average=None) for a, b in zip(truth, prediction, strict=True)]
-    np.testing.assert_allclose([list(one.values()) for one in found["dice"]], expected)
-    np.testing.assert_allclose(found["soft_dice"], expected)
+    found = run("The Dice of a cohort, as a table", **given)
+    f1 = partial(metrics.f1_score, labels=range(4), average=None, zero_division=np.nan)
+    expected = np.array([f1(a.ravel(), b.ravel()) for a, b in zip(*volumes, strict=True)])
+    assert np.isnan(expected[0, 1])
+    assert (list(found["dice"].index), list(found["dice"].columns)) == (list("xyz"), [1, 2, 3])
+    np.testing.assert_allclose(found["dice"], expected[:, 1:])
+    np.testing.assert_allclose(found["summary"].loc["mean"], np.nanmean(expected[:, 1:], axis=0))
+    np.testing.assert_allclose(found["soft_dice"], np.nan_to_num(expected))
 
 
 def test_stability_and_consensus():
@@ -120,3 +129,10 @@ def test_stability_and_consensus():
     ]
     assert found["stability"] == pytest.approx(np.mean(scores))
     assert metrics.adjusted_rand_score(truth, found["consensus"]) == 1
+    apart = np.ones((N, N))
+    for i, j in combinations(range(N), 2):
+        votes = [labels[i] == labels[j] for labels in found["runs"] if min(labels[i], labels[j]) >= 0]
+        apart[i, j] = apart[j, i] = 2 * sum(votes) <= len(votes)
+    expected = DBSCAN(eps=0.5, min_samples=1, metric="precomputed").fit_predict(apart * (1 - np.eye(N)))
+    assert 1 < len(set(expected)) < N
+    assert metrics.adjusted_rand_score(expected, found["majority"]) == 1

@@ -6,8 +6,8 @@ Start with `contingency`: the table is a bincount of encoded label pairs.
   and `groups` does that for lists of clusters.
 - Counting: `contingency` counts pairs of codes into a `table`, and `accelerated` has faster ways to the same counts.
   `special` then sets the `noise` and `ignore` labels apart.
-- Results: `comparison` reads the formulas of `scores` and a `matching` from the table. `confusion` has Soprano's
-  functions, `agreement` compares many clusterings, and `dendrograms` two trees.
+- Results: `comparison` reads the formulas of `scores`, a `matching` and matched `instances` from the table.
+  `confusion` has Soprano's functions, `agreement` compares many clusterings, and `dendrograms` two trees.
 
 Scores use only how often each size and count occurs, so they are the same to the last bit for a dense or a sparse
 table, on NumPy or CuPy, built at once or summed from chunks.
@@ -19,10 +19,10 @@ from .confusion import confmat, fowles_mallows_index, fowlkes_mallows_index, nor
 from .contingency import contingency_table
 from .dendrograms import FowlkesMallowsCurve, fowlkes_mallows_curve
 from .forms import Clustering, by_cluster
+from .instances import Instances
 from .labels import Label
 from .matching import Matching
 from .scores import PairCounts
-from .special import set_apart
 from .table import Table, sum_tables
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "Clustering",
     "Comparison",
     "FowlkesMallowsCurve",
+    "Instances",
     "Label",
     "Matching",
     "PairCounts",
@@ -43,6 +44,5 @@ __all__ = [
     "fowlkes_mallows_index",
     "norm_confmat",
     "pairwise_agreement",
-    "set_apart",
     "sum_tables",
 ]

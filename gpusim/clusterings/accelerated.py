@@ -1,7 +1,7 @@
 """Faster ways to count: Numba and CUDA kernels, threads, and blocks that fit the cache or a GPU's free memory.
 
 `count_dense` and `count_sparse` take the plain function of `contingency` that they stand in for, and give its counts.
-This file also decides when any loop of the package is compiled.
+`table_of_runs` is a shortcut for images. This file also decides when any loop of the package is compiled.
 """
 
 import math
@@ -16,8 +16,8 @@ from .. import backend
 from ..backend import Array, Namespace
 from ..runtime import jit, pricing
 from ..runtime.threads import get_num_threads, run_tasks, spans
-from .labels import ITEMS_PER_STEP, Codes, item_blocks
-from .table import run_edges, sum_by_cell
+from .labels import ITEMS_PER_STEP, SAMPLE_SIZE, Codes, item_blocks
+from .table import Table, dense_if_small, fits_dense, margin_of, run_edges, sum_by_cell
 
 DenseCount = Callable[[Codes, Codes], Array]
 SparseCount = Callable[[Codes, Codes], tuple[Array, Array]]
@@ -25,6 +25,8 @@ SparseCount = Callable[[Codes, Codes], tuple[Array, Array]]
 FEW_ITEMS = 1 << 12  # nothing is quicker than the plain functions on so few
 ITEMS_PER_THREAD = 1 << 17  # fewer take less time than waking a thread
 CACHED_ITEMS = 1 << 16  # the encoded pairs of so many stay in cache until they are counted
+LONG_RUN = 4  # neighbouring items with one pair of labels; shorter runs save nothing
+RUN_BITS = 16  # hold the length of a run
 BINCOUNT_SECONDS_PER_ITEM = 3e-9
 
 
@@ -175,6 +177,54 @@ def _count_by_sorting(a: Codes, b: Codes) -> tuple[Array, Array]:
     run_tasks(lambda part: part.sort(), parts)
     edges = run_edges(pairs)
     return pairs.take(edges[:-1]), xp.diff(edges)
+
+
+def _has_long_runs(a: np.ndarray, b: np.ndarray) -> bool:
+    step = len(a) // SAMPLE_SIZE | 1
+    changes = (a[1::step] != a[:-1:step]) | (b[1::step] != b[:-1:step])
+    return LONG_RUN * int(np.count_nonzero(changes)) <= len(changes)
+
+
+def _runs(a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
+    """The two values, and the length, of each run of neighbouring items that have the same two. Long runs are cut."""
+    found = []
+
+    def find(items: slice) -> Iterator[float]:
+        for block in spans(items.stop, (1 << RUN_BITS) - 1, items.start):
+            first, second, is_edge = a[block], b[block], np.ones(block.stop - block.start + 1, bool)
+            np.logical_or(first[1:] != first[:-1], second[1:] != second[:-1], out=is_edge[1:-1])
+            edges = is_edge.nonzero()[0]
+            found.append((first.take(edges[:-1]), second.take(edges[:-1]), edges[1:] - edges[:-1]))
+            yield 0.0
+
+    run_tasks(find, _span_per_thread(len(a)))
+    return list(map(np.concatenate, zip(*found, strict=True)))
+
+
+def table_of_runs(a: Codes, b: Codes, encode_pairs: Callable[[Codes, Codes], Array]) -> Table | None:
+    """The table of host labels that come in long runs, as an image's objects do, sorting one number for each run.
+
+    None for other labels, and where a dense table may fit, which is quicker still.
+    """
+    n_items = len(a.values)
+    if backend.on_device(a.values) or a.listed or b.listed or n_items <= CACHED_ITEMS:
+        return None
+    if fits_dense(np, a.width * b.width, n_items) or not _has_long_runs(a.values, b.values):
+        return None
+    *values, lengths = _runs(a.values, b.values)
+    a, b = (codes._replace(values=runs, sizes=None).measured() for codes, runs in zip((a, b), values, strict=True))
+    if a.width * b.width >= 1 << (63 - RUN_BITS):
+        return None
+    runs = encode_pairs(a, b) << RUN_BITS | lengths
+    runs.sort()
+    starts = run_edges(cells := runs >> RUN_BITS)[:-1]
+    counts, sides, places = np.add.reduceat(runs & ((1 << RUN_BITS) - 1), starts), [], []
+    for codes, positions in zip((a, b), np.divmod(cells[starts], b.width), strict=True):
+        sizes = np.bincount(positions, counts, codes.width)
+        sides.append(margin_of(codes, sizes)[0])
+        places.append((np.cumsum(sizes > 0) - 1)[positions])
+    rows, columns = sides
+    return dense_if_small(Table(rows, columns, n_items, counts, places[0] * len(columns.labels) + places[1]), n_items)
 
 
 def count_stacked(first: Array, second: Array, height: int, width: int) -> Array:

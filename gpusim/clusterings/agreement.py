@@ -23,7 +23,7 @@ from .contingency import tabulate
 from .forms import Clustering, Inputs
 from .labels import Codes, Label
 from .scores import ENTROPY_SCORES, PAIR_SCORES, times_log
-from .special import find_label, set_apart_at
+from .special import find_label, set_apart
 from .table import margin_of, run_edges
 
 # The score of (b, a), where it is not the score of (a, b).
@@ -124,7 +124,7 @@ def _pair_by_pair(codes: list[Codes], score: str, special: list[list[int | None]
     def fill(i: int) -> Iterator[float]:
         for j in range(i, m):
             noisy, ignored = ([positions[i], positions[j]] for positions in special)
-            comparison = Comparison(set_apart_at(tabulate(codes[i], codes[j]), noisy, ignored))
+            comparison = Comparison(set_apart(tabulate(codes[i], codes[j]), noisy, ignored))
             result[i, j] = getattr(comparison, score)
             result[j, i] = getattr(comparison, MIRRORED[score]) if score in MIRRORED else result[i, j]
             yield 2 / (m * (m + 1))

@@ -10,10 +10,11 @@ from ..metrics import MetricOption, resolve
 from . import scores
 from .contingency import contingency_table
 from .forms import Clustering
+from .instances import Instances, match_instances
 from .labels import Label
 from .matching import Matching, best_matching
 from .scores import PairCounts, Sizes
-from .special import require_comparable, set_apart
+from .special import find_label, require_comparable, set_apart
 from .table import Table, computing_on, margins, part_sizes, sum_margins
 
 # Attribute names, and the titles that they print under.
@@ -52,8 +53,10 @@ class Comparison:
     0.5
     """
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, table: Table, noise: Label = None, ignore: Label = None) -> None:
+        noisy, ignored = find_label(margins(table), noise, "noise"), find_label(margins(table), ignore, "ignore")
+        self.table = set_apart(table, noisy, ignored)
+        self._dropped_label = None if ignored == [None, None] else backend.as_scalar(ignore)
 
     @property
     def n_items(self) -> int:
@@ -186,6 +189,41 @@ class Comparison:
             formula.require_finite(values)
         return dict(zip(joined.labels.tolist(), values.tolist(), strict=True))
 
+    def instances(self, threshold: float = 0.5, background: Label = 0) -> Instances:
+        """Match the objects of two segmentations one to one, taking `a` as the truth.
+
+        Each label is one object. Among the pairs that reach `threshold`, the matching has the most pairs, and then the
+        greatest total intersection over union.
+
+        Parameters
+        ----------
+        threshold : float
+            The least intersection over union of a pair, inclusive, from 0 to 1.
+        background : label or None
+            The label that is no object. An object's size includes what the other side calls background.
+
+        Examples
+        --------
+        >>> import gpusim
+        >>> gpusim.compare_clusterings([0, 1, 1, 1, 1, 2, 2], [9, 0, 7, 7, 7, 0, 0]).instances()
+        Instances: 2 in a and 2 in b
+          True positives           1
+          False positives          1
+          False negatives          1
+          Precision           0.5000
+          Recall              0.5000
+          F1                  0.5000
+          Accuracy            0.3333
+          Panoptic quality    0.3750
+        """
+        found = match_instances(self.table, threshold, background)
+        if self._dropped_label is not None and self._dropped_label == backend.as_scalar(background):
+            raise ValueError(
+                f"ignore={background!r} has cut from each object what the other side calls background, so too many "
+                "would match; leave out ignore=, since instances sets the background apart by itself"
+            )
+        return found
+
     def scores(self) -> dict[str, float]:
         """Every score, by attribute name."""
         return {name: getattr(self, name) for name in SCORES}
@@ -228,7 +266,7 @@ def compare_clusterings(
     Returns
     -------
     Comparison
-        With `table`, `matching`, `pair_counts`, `by_label()`, `scores()`, and each score as an attribute.
+        With `table`, `matching`, `pair_counts`, `by_label()`, `instances()`, `scores()`, and each score by name.
 
     Examples
     --------
@@ -250,4 +288,4 @@ def compare_clusterings(
       V-measure                   0.6969
       Variation of information    0.5941
     """
-    return Comparison(set_apart(contingency_table(a, b, device=device), noise, ignore))
+    return Comparison(contingency_table(a, b, device=device), noise, ignore)

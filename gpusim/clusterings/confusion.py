@@ -12,7 +12,6 @@ from .contingency import contingency_table, tabulate
 from .forms import Clustering, Inputs
 from .groups import Groups
 from .labels import Codes, Label
-from .special import set_apart
 from .table import moved, require_dense_room
 
 if TYPE_CHECKING:
@@ -115,7 +114,7 @@ def fowlkes_mallows_index(
     0.7071067811865476
     """
     table = contingency_table(clust1, clust2, device=device, names=("clust1", "clust2"))
-    return Comparison(set_apart(table, noise, ignore)).fowlkes_mallows
+    return Comparison(table, noise, ignore).fowlkes_mallows
 
 
 fowles_mallows_index = fowlkes_mallows_index

@@ -45,6 +45,8 @@ def contingency_table(
 def tabulate(a: Codes, b: Codes) -> Table:
     """The table of two encoded clusterings. It is sparse only if a dense one would be far larger than the labels."""
     table = _dense_table(a, b)
+    if table is None:  # images of many objects have a shortcut
+        table = accelerated.table_of_runs(a, b, encode_pairs)
     if table is None:  # a range of codes that was guessed from a sample may be wrong
         a, b = accelerated.measure_both(a, b)
         table = _dense_table(a, b)

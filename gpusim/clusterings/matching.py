@@ -16,7 +16,7 @@ from .. import backend
 from ..runtime import jit
 from .accelerated import bind
 from .labels import Label
-from .table import PRINTED_CLUSTERS, Table, cells_outside_noise, computing_on, margins, short_label
+from .table import PRINTED_CLUSTERS, Table, cells_outside, computing_on, margins, short_label
 
 NONE = -1
 UNREACHED = 1  # distances that matter are negative: they are gains over leaving the new row unmatched
@@ -93,7 +93,7 @@ def _matched_with_singletons(table: Table, rows: np.ndarray, columns: np.ndarray
 def best_matching(table: Table) -> Matching:
     """The matching of a table. It depends on the counts alone, not on how they are stored."""
     with computing_on(table):
-        rows, columns, counts = map(backend.to_host, cells_outside_noise(table))
+        rows, columns, counts = map(backend.to_host, cells_outside(table, *(side.noise for side in margins(table))))
     chosen = heaviest_matching(rows, columns, counts, table.shape)
     has_singletons = int(counts.sum()) < table.n_items
     matched = _matched_with_singletons(table, rows, columns, counts) if has_singletons else int(counts[chosen].sum())

@@ -130,16 +130,11 @@ def _without(table: Table, positions: list[int | None]) -> Table:
     return sparse if table.is_sparse else Table(rows, columns, n_items, sparse.toarray())
 
 
-def set_apart_at(table: Table, noisy: list[int | None], ignored: list[int | None]) -> Table:
-    """`set_apart`, given the row and the column of each label."""
+def set_apart(table: Table, noisy: list[int | None], ignored: list[int | None]) -> Table:
+    """The table with the row and column `noisy` marked as noise, and without the items in those `ignored`."""
     if noisy != [None, None]:
         table = with_noise(table, *noisy)
     if ignored == [None, None]:
         return table
     with computing_on(table):
         return _without(table, ignored)
-
-
-def set_apart(table: Table, noise: Label, ignore: Label) -> Table:
-    """The table with its row and column of `noise` marked, and without the items labelled `ignore`."""
-    return set_apart_at(table, find_label(margins(table), noise, "noise"), find_label(margins(table), ignore, "ignore"))

@@ -192,12 +192,12 @@ def with_noise(table: Table, row: int | None, column: int | None) -> Table:
     return Table(rows._replace(noise=row), columns._replace(noise=column), table.n_items, table._counts, table._keys)
 
 
-def cells_outside_noise(table: Table) -> tuple[Array, ...]:
-    """`Table.cells`, without the noise row and column."""
+def cells_outside(table: Table, row: int | None, column: int | None) -> tuple[Array, ...]:
+    """`Table.cells`, without this row and this column, such as those of noise."""
     cells: tuple[Array, ...] = table.cells()
-    for axis, margin in enumerate(table._margins):
-        if margin.noise is not None:
-            kept = cells[axis] != margin.noise
+    for axis, position in enumerate((row, column)):
+        if position is not None:
+            kept = cells[axis] != position
             cells = tuple(part[kept] for part in cells)
     return cells
 
@@ -208,8 +208,8 @@ def part_sizes(table: Table) -> list[Array]:
         sizes if noise is None else backend.namespace(sizes).concatenate([sizes[:noise], sizes[noise + 1 :]])
         for _, sizes, noise, _ in table._margins
     ]
-    has_noise = any(margin.noise is not None for margin in table._margins)
-    return [*sides, cells_outside_noise(table)[2] if has_noise else table._counts.ravel()]
+    noisy = [margin.noise for margin in table._margins]
+    return [*sides, table._counts.ravel() if noisy == [None, None] else cells_outside(table, *noisy)[2]]
 
 
 def margin_of(codes: Codes, sizes: Array) -> tuple[Margin, slice | Array]:
@@ -284,6 +284,10 @@ def sum_tables(tables: Iterable[Table]) -> Table:
         row, column, counts = table.cells()
         parts.append((row_place[row] * len(columns.labels) + column_place[column], counts))
     cells, counts = sum_by_cell(parts)
-    total = Table(rows, columns, n_items, counts, cells)
-    is_small = fits_dense(np, len(rows.labels) * len(columns.labels), len(cells))
-    return Table(rows, columns, n_items, total.toarray()) if is_small else total
+    return dense_if_small(Table(rows, columns, n_items, counts, cells), len(cells))
+
+
+def dense_if_small(table: Table, n_items: int) -> Table:
+    """A sparse table on the host, made dense if it is then about as small as two label vectors of `n_items`."""
+    is_small = fits_dense(np, table.shape[0] * table.shape[1], n_items)
+    return Table(*table._margins, table.n_items, table.toarray()) if is_small else table

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array
-from ..clusterings import Clustering, Comparison, Label, Table, contingency_table, set_apart, sum_tables
+from ..clusterings import Clustering, Comparison, Label, Table, contingency_table, sum_tables
 from ..clusterings.forms import require_matching_indexes
 from ..neighbors import ButinaClusters
 from .tasks import Delayed, merge_tree, task
@@ -81,4 +81,4 @@ def compare_clusterings(
         task(_chunk_table, *pair, place=f"in the chunk from item {_written(start)}", device=device)
         for start, *pair in _paired_chunks(_label_array(a, "a"), _label_array(b, "b"))
     ]
-    return Comparison(set_apart(merge_tree(sum_tables, tables).compute(), noise, ignore))
+    return Comparison(merge_tree(sum_tables, tables).compute(), noise, ignore)

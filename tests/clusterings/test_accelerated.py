@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from gpusim import compare_clusterings, norm_confmat, pairwise_agreement
+from gpusim import Comparison, compare_clusterings, norm_confmat, pairwise_agreement
 from gpusim.clusterings import accelerated
-from gpusim.clusterings.contingency import bincount_pairs, unique_pairs
+from gpusim.clusterings.contingency import bincount_pairs, encode_pairs, unique_pairs
 from gpusim.clusterings.labels import encode
 
 from .reference import cell_counts, host, related_labels, table_counts
@@ -76,3 +76,19 @@ def test_agreement_on_a_nearly_full_gpu(gpu, little_room, clusters, room):
     little_room(room)
     found = host(pairwise_agreement(on_gpu, score="adjusted_rand"), gpu)
     np.testing.assert_allclose(found[0], [adjusted_rand_score(sweep[0], other) for other in sweep], atol=1e-12)
+
+
+@pytest.mark.parametrize("convert", [np.int32, np.negative, lambda a: a * 10**12, lambda a: a * 50.0])
+@pytest.mark.parametrize("clusters", [30, 900])
+def test_labels_in_long_runs(small_steps, monkeypatch, convert, clusters):
+    monkeypatch.setattr(accelerated, "RUN_BITS", 6)
+    lengths = np.random.default_rng(0).geometric(0.05, 1500)
+    a, b = (labels.repeat(lengths) for labels in related_labels(0, 1500, clusters))
+    a, b = convert(a * 100), np.roll(b * 20, 3)
+    a[1] = a.max() + 1  # no sample sees it
+    table = accelerated.table_of_runs(encode(a, "a"), encode(b, "b"), encode_pairs)
+    assert table.is_sparse == (clusters == 900)
+    assert list(table_counts(table).items()) == sorted(cell_counts(a, b).items())
+    np.testing.assert_array_equal(table.row_sizes, np.unique(a, return_counts=True)[1], strict=True)
+    np.testing.assert_array_equal(table.column_labels, np.unique(b), strict=True)
+    assert pairwise_agreement([a, b], score="adjusted_mutual_info")[0, 1] == Comparison(table).adjusted_mutual_info

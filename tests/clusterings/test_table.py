@@ -12,7 +12,7 @@ import pytest
 from sklearn.metrics.cluster import contingency_matrix
 
 from gpusim import compare_clusterings, confmat, norm_confmat, pairwise_agreement
-from gpusim.clusterings import Comparison, confusion, contingency_table, set_apart, sum_tables
+from gpusim.clusterings import Comparison, confusion, contingency_table, sum_tables
 
 from .reference import host, related_labels, table_counts
 
@@ -72,9 +72,7 @@ def test_chunks_add_up_to_the_same_bits(xp, clusters, noise):
     chunks = zip(*(np.split(labels, [0, 1, 40, 40, 2500]) for labels in (a, b)), strict=True)
     tables = [contingency_table(xp.asarray(x), xp.asarray(y)) for x, y in chunks]
     tables = pickle.loads(pickle.dumps(tables))
-    summed = Comparison(
-        set_apart(sum_tables([sum_tables(tables[3:]), sum_tables(tables[:1]), *tables[1:3]]), noise, None)
-    )
+    summed = Comparison(sum_tables([sum_tables(tables[3:]), sum_tables(tables[:1]), *tables[1:3]]), noise)
     assert summed.scores() == whole.scores()
     assert list(table_counts(summed.table).items()) == list(table_counts(whole.table).items())
     assert list(summed.matching) == list(whole.matching)
@@ -127,5 +125,5 @@ def test_calls_from_several_threads(kernels):
 def test_results_show_only_their_documented_names():
     manual = (Path(__file__).parents[2] / "docs/clusterings.md").read_text()
     comparison = compare_clusterings([0, 0, 1], [0, 1, 1])
-    for result in (comparison, comparison.table, comparison.matching):
+    for result in (comparison, comparison.table, comparison.matching, comparison.instances()):
         assert [name for name in dir(result) if name[0] != "_" and not re.search(rf"[`.]{name}\b", manual)] == []
