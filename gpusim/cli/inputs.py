@@ -205,9 +205,8 @@ class InputFiles:
         if is_sdf:
             blocks = molecules.sdf_blocks(source, options("id_column"), partial(tell, source))
         else:
-            stated = TableOptions(options("separator"), options("header"), options("quotes"))
-            columns = options("smiles_column"), options("id_column")
-            blocks = smiles.smiles_blocks(source, stated, *columns, partial(tell, source))
+            names = "separator", "header", "quotes", "smiles_column", "id_column"
+            blocks = smiles.smiles_blocks(source, TableOptions(*map(options, names)), partial(tell, source))
         parser, on_invalid = MolfileParser if is_sdf else SmilesParser, options("skip_invalid") and skipped.append
         n_skipped = 0
         with closing(blocks):

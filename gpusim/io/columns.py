@@ -4,17 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
+from typing import Self
 
-from .output import quote
 from .source import FileFormatError
-from .tables import SPACES, Dialect, TextRow, TextTable
+from .tables import SPACES, Column, Dialect, TextRow, TextTable
 
 USUAL_SEPARATORS = ("\t", ";", ",", "|")
 PREVIEW_ROWS = 200  # the rows that a layout is checked against
 HEADER_ROWS = 50  # how far down a header may be
 MAX_TOP_COMMENTS = 10_000
 
-Column = str | int  # as a user gives it: a name, or a number from 1
 NO_COLUMN = "none"
 
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -29,7 +28,6 @@ ID_NAMES = (
     rf"({_THING} ?)?(name|title)s?|{_THING}s?",
     rf"{_OTHER_THING}.* name|cas( ?(no|number|rn))?|inchi ?key|chembl|zinc",
 )
-ANY_ID_NAMES = (*ID_NAMES, r".* (id|name)")
 
 
 def plain_name(cell: str) -> str:
@@ -50,7 +48,7 @@ def best_ranked(ranks: dict[int, int]) -> list[int]:
 
 
 def given_name(given: Column | None) -> list[str]:
-    """The pattern of a user's column, if it can tell which row is the header: a number may as well be a cell."""
+    """The pattern for a column that the user gave by name. A number gives none, as it cannot mark the header."""
     is_name = isinstance(given, str) and not given.isdecimal() and given != NO_COLUMN and plain_name(given)
     return [re.escape(plain_name(str(given)))] if is_name else []
 
@@ -76,40 +74,46 @@ def are_numbers(cells: Sequence[str]) -> bool:
     return any(cells) and all(map(NUMBER.fullmatch, filter(None, cells)))
 
 
-def is_quoted(cell: str, row: TextRow) -> bool:
-    return quote(cell) in row.text
-
-
-def _have_row_names(rows: list[TextRow]) -> bool:
-    return all(row.cells[0].isdecimal() or is_quoted(row.cells[0], row) for row in rows)
-
-
 class Preview:
-    """A table's first rows under one separator, without empty rows and comments."""
+    """A table's first rows under one separator, without empty rows and comments.
+
+    A subclass knows what the cells should hold. It finds the `header` and its `names`, and then chooses the columns.
+    """
+
+    header: TextRow | None = None
+    names: Sequence[str] = ()
 
     def __init__(self, table: TextTable, separator: str) -> None:
-        self.source, self.separator = table.source, separator
+        self.source, self.options, self.separator = table.source, table.options, separator
         self.dialect = Dialect(separator, table.options.quotes is not False)
         rows, plain = list[TextRow](), list[TextRow]()
         for row in islice((row for row in table.rows(self.dialect) if row.cells), MAX_TOP_COMMENTS):
             rows.append(row)
-            plain += [row] * (not row.starts_with_hash)
+            plain += [] if row.starts_with_hash else [row]
             if len(plain) == PREVIEW_ROWS:
                 break
         widths, top = Counter(len(row.cells) for row in plain or rows), plain[0].line if plain else float("inf")
         self.width = max(widths, key=lambda width: (widths[width], width), default=0)
         self.rows = [row for row in rows if not row.is_comment(self.dialect, self.width, row.line < top)]
-        self._comment_above = [row for row in rows if self.rows and row.line < self.rows[0].line][-1:]
+        # A comment just above the rows may be the header, if it is as wide: "# id cluster".
+        comments = [row for row in rows if self.rows and row.line < self.rows[0].line][-1:]
+        if comments and separator == SPACES and comments[0].cells[0] == "#":
+            comments = [comments[0]._replace(cells=comments[0].cells[1:], n_split=comments[0].n_split - 1)]
+        self.possible_headers = [row for row in comments if len(row.cells) == self.width] + self.rows[:HEADER_ROWS]
 
-    def possible_headers(self) -> list[TextRow]:
-        """The first rows, and a comment that is just above them, if it is as wide: "# id cluster"."""
-        above = self._comment_above
-        if above and self.separator == SPACES and above[0].cells[0] == "#":
-            above = [above[0]._replace(cells=above[0].cells[1:], n_split=above[0].n_split - 1)]
-        return [row for row in above if len(row.cells) == self.width] + self.rows[:HEADER_ROWS]
+    @classmethod
+    def candidates(cls, table: TextTable) -> list[Self]:
+        """One for the user's separator; or else for each usual one that occurs outside quotes, and last for spaces."""
+        if table.separator:
+            return [cls(table, table.separator)]
+        spaced = cls(table, SPACES)
+        rows = [row for row in spaced.rows if not row.starts_with_hash] or spaced.rows
+        text = "".join(cell for row in rows for cell in row.cells if not row.quotes(cell))
+        text += "\t" * any("\t" in row.text for row in rows)
+        return [*(cls(table, separator) for separator in USUAL_SEPARATORS if separator in text), spaced]
 
-    def first_whole_row(self) -> TextRow:
-        return next((row for row in self.rows if row.n_split >= self.width), self.rows[0])
+    def first_whole_row(self) -> TextRow | None:
+        return next((row for row in self.rows if row.n_split >= self.width), None)
 
     def below(self, header: TextRow | None) -> list[TextRow]:
         return [row for row in self.rows if header is None or row.line > header.line]
@@ -117,63 +121,53 @@ class Preview:
     def column(self, at: int, header: TextRow | None) -> list[str]:
         return [row.cell(at) for row in self.below(header)]
 
-    def names(self, header: TextRow, may_be_short: bool = True) -> list[str]:
+    def _have_row_names(self, header: TextRow) -> bool:
+        return all(row.cells[0].isdecimal() or row.quotes(row.cells[0]) for row in self.below(header))
+
+    def names_in(self, header: TextRow, may_be_short: bool = True) -> list[str]:
         """A name for each column. R's `write.table` leaves out that of the first, which holds its rows' names."""
         rows, width = self.below(header), header.n_split + 1
         is_short = may_be_short and {row.n_split for row in rows} == {width} and any(self.column(width - 1, header))
         if is_short and self.dialect.delimiter(rows[0].text) == SPACES:  # a value may have a space in it instead
-            is_short = _have_row_names(rows)
+            is_short = self._have_row_names(header)
         if is_short and all_differ(self.column(0, header)):
             return ["", *header.cells]
         return header.cells + [""] * (min(header.n_split, self.width) - len(header.cells))
 
     def is_frame_header(self, row: TextRow) -> bool:
         """Whether a row leaves the first column unnamed, as pandas and R do with a data frame's index."""
-        is_short = len(self.names(row)) > row.n_split and _have_row_names(self.below(row))
+        is_short = len(self.names_in(row)) > row.n_split and self._have_row_names(row)
         return is_short or (not row.cells[0] and all_differ(self.column(0, row)))
 
-    def error(self, row: TextRow | None, cause: str) -> FileFormatError:
-        return FileFormatError(self.source, (row or self.rows[0]).line, cause)
+    def error(self, cause: str) -> FileFormatError:
+        return FileFormatError(self.source, (self.header or self.rows[0]).line, cause)
 
-    def given_column(self, given: Column, role: str, header: TextRow | None, names: Sequence[str]) -> int | None:
-        """The column that the user chose, by name or else by number. None for "none"."""
-        if len(found := columns_named(given, names)) > 1:
-            raise self.error(header, f"{len(found)} columns are named {given!r}; give the {role} column's number")
-        if found or (given == NO_COLUMN and role == "id"):
-            return found[0] if found else None
-        width = len(names) or self.width
-        if str(given).isdecimal() and 1 <= int(given) <= width:
-            return int(given) - 1
-        has = f"the header has {listing(names, 12)}" if header else f"there is no header, and {width} columns"
-        hint = ", numbered from 1" if str(given).isdecimal() else ""
-        raise self.error(header, f"no {role} column is named {given!r}; {has}{hint}")
+    def given_column(self, given: Column, role: str) -> int:
+        """The column that the user chose, by name or else by number."""
+        if len(found := columns_named(given, self.names)) > 1:
+            raise self.error(f"{len(found)} columns are named {given!r}; give the {role} column's number")
+        width, is_number = len(self.names) or self.width, str(given).isdecimal()
+        if found or (is_number and 1 <= int(given) <= width):
+            return found[0] if found else int(given) - 1
+        has = f"the header has {listing(self.names, 12)}" if self.header else f"there is no header, and {width} columns"
+        raise self.error(f"no {role} column is named {given!r}; {has}{', numbered from 1' * is_number}")
 
-    def first_line(self, header: TextRow | None) -> int:
+    def given_ids(self, given: Column) -> int | None:
+        return None if given == NO_COLUMN and not columns_named(given, self.names) else self.given_column(given, "id")
+
+    @property
+    def first_line(self) -> int:
         """Where the records start."""
-        return header.next_line if header else self.rows[0].line if self.rows else 1
+        return self.header.next_line if self.header else self.rows[0].line if self.rows else 1
 
-    def note(
-        self, header: TextRow | None, names: Sequence[str], columns: dict[str, int | None], was_choice: bool
-    ) -> str | None:
+    def note(self, columns: dict[str, int | None], was_choice: bool) -> str | None:
         """Which columns were taken, for the user to check, if there was a choice or a title was skipped."""
 
         def place(at: int) -> str:
-            return f"column {at + 1}" + (f" ({names[at][:60]!r})" if at < len(names) and names[at] else "")
+            return f"column {at + 1}" + (f" ({self.names[at][:60]!r})" if any(self.names[at : at + 1]) else "")
 
-        if not (
-            was_choice or (header and any(row.line < header.line and not row.starts_with_hash for row in self.rows))
-        ):
-            return None
+        header = self.header
+        has_title = header and any(row.line < header.line and not row.starts_with_hash for row in self.rows)
         parts = [f"no {role}" if at is None else f"{role} from {place(at)}" for role, at in columns.items()]
-        return ", ".join([*parts, f"header on line {header.line}" if header else "no header"])
-
-
-def previews(table: TextTable) -> list[Preview]:
-    """Under the user's separator; or else under each usual one that occurs outside quotes, and last under spaces."""
-    if table.separator:
-        return [Preview(table, table.separator)]
-    spaced = Preview(table, SPACES)
-    rows = [row for row in spaced.rows if not row.starts_with_hash] or spaced.rows
-    text = "".join(cell for row in rows for cell in row.cells if not is_quoted(cell, row))
-    text += "\t" * any("\t" in row.text for row in rows)
-    return [*(Preview(table, separator) for separator in USUAL_SEPARATORS if separator in text), spaced]
+        parts.append(f"header on line {header.line}" if header else "no header")
+        return ", ".join(parts) if was_choice or has_title else None

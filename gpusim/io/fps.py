@@ -146,11 +146,8 @@ def starts_like_fps(lines: list[str]) -> bool:
 
 def stated_type(source: Source) -> str | None:
     """The `type` in the header, without consuming a pipe."""
-    parser, lines = (
-        _Parser(source),
-        takewhile(lambda line: line.startswith("#") or not line.strip(), source.peek_lines()),
-    )
-    parser.parse("".join(f"{line}\n" for line in lines).encode())
+    lines = takewhile(lambda line: line.startswith("#") or not line.strip(), source.peek_lines())
+    (parser := _Parser(source)).parse("".join(f"{line}\n" for line in lines).encode())
     return parser.fp_type
 
 

@@ -4,18 +4,18 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
-from itertools import product, repeat
+from itertools import chain, product, repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from ..runtime.limits import require_memory
-from .columns import Column, all_differ, listing
+from .columns import all_differ, listing
 from .label_layout import Doubt, Keys, LabelLayout, label_layout
 from .source import NPY_MAGIC, FileFormatError, PathLike, Source, format_suffix, read_array
-from .tables import SPREADSHEET_ERROR, TableOptions, TextTable
+from .tables import SPREADSHEET_ERROR, Column, TableOptions, TextTable
 
 NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][+-]?[0-9]{1,2})?")
 # What pandas, R, databases and spreadsheets write where there is no value.
@@ -32,19 +32,17 @@ class Labels(NamedTuple):
     path: str
     values: np.ndarray
     ids: list[str] | None = None
-    lines: np.ndarray | None = None  # of the items
-    row_numbers: list[str] | None = (
-        None  # a data frame's row numbers, which are ids only if the other file has the same
-    )
+    lines: np.ndarray = np.empty(0, np.int64)  # of the items, in a text file
+    row_numbers: list[str] | None = None  # a data frame's; they are ids only if the other file has the same
     keys: tuple[list[str], ...] = ()  # other columns that tell the rows apart
     doubt: Doubt = Doubt.NONE
-    note: str | None = None  # what was taken, if there was a choice
+    note: str | None = None  # which columns were taken, if there was a choice
 
     def without_first(self) -> "Labels":
         """The other reading, in which the first item is a header."""
-        assert self.lines is not None
+        texts = list(map(str, self.values[1:]))
         return self._replace(
-            values=_values(list(map(str, self.values[1:]))),
+            values=_values(texts, set(texts)),
             ids=self.ids and self.ids[1:],
             lines=self.lines[1:],
             keys=tuple(cells[1:] for cells in self.keys),
@@ -60,39 +58,46 @@ def as_label(text: str) -> int | str:
     return text
 
 
-def _values(texts: list[str]) -> np.ndarray:
-    labels = {text: as_label(text) for text in set(texts)}
+def _values(texts: list[str], distinct: Iterable[str]) -> np.ndarray:
+    labels = {text: as_label(text) for text in distinct}
     are_numbers = all(isinstance(label, int) for label in labels.values())
     return np.fromiter(map(labels.__getitem__, texts), np.int64 if are_numbers else object, len(texts))
 
 
 def _read_npy(path: Source) -> np.ndarray:
     array = read_array(path)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim == 2 and array.shape[0] == 1:
-        array = array[0]
+    if array.ndim == 2 and 1 in array.shape:
+        array = array.ravel()
     if not array.ndim or not array.size or array.dtype.kind not in "biufUS":
         cause = f"labels must be a vector or an image of numbers or strings, not {array.dtype} of shape {array.shape}"
         raise FileFormatError(path, None, cause)
     if array.dtype.kind in "US":
-        return _values(
-            (np.char.decode(array, "latin-1") if array.dtype.kind == "S" else array).ravel().tolist()
-        ).reshape(array.shape)
+        texts = (np.char.decode(array, "latin-1") if array.dtype.kind == "S" else array).ravel().tolist()
+        return _values(texts, set(texts)).reshape(array.shape)
     if array.dtype.kind == "f" and len(missing := np.flatnonzero(~np.isfinite(array))):
         raise FileFormatError(path, None, f"label {missing[0]} is missing ({array.flat[missing[0]]}); fill it in")
     return array
 
 
-def _refuse_missing(path: PathLike, lines: list[int], texts: list[str], allowed: list[str], exact: bool) -> None:
-    for text in filter((EXACTLY_MISSING if exact else MISSING).fullmatch, dict.fromkeys(texts)):
+def _find_missing(labels: Iterable[str], allowed: list[str], exact: bool) -> Iterator[tuple[str, str]]:
+    """Each label that stands for no value, with the cause of its error."""
+    for text in filter((EXACTLY_MISSING if exact else MISSING).fullmatch, labels):
         if text not in allowed:
-            is_word = not EXACTLY_MISSING.fullmatch(text)
-            cause = (
-                f"the label is missing ({text!r}); fill it in, delete the line if it is a title or a note, "
-                f"{'keep it with --exact-labels, ' * is_word}or count such items as noise with --noise {text!r}"
-            )
-            raise FileFormatError(path, lines[texts.index(text)], cause)
+            keep = "" if EXACTLY_MISSING.fullmatch(text) else "keep it with --exact-labels, "
+            advice = f"delete the line if it is a title or a note, {keep}or count such items as noise with --noise"
+            yield text, f"the label is missing ({text!r}); fill it in, {advice} {text!r}"
+
+
+def _find_look_alikes(labels: Iterable[str], line_of: Callable[[str], int]) -> Iterator[tuple[str, str]]:
+    """The same for 'kinase' after 'Kinase', which may be a slip or a second cluster: only the user knows."""
+    first_spelling: dict[str, str] = {}
+    for text in labels:
+        plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+        plain = (plain if plain.isprintable() else "".join(filter(str.isprintable, plain))).strip('"').rstrip(".")
+        other = first_spelling.setdefault(plain.lstrip("0") if plain.isdigit() else plain, text)
+        if other is not text and as_label(other) != as_label(text):
+            advice = "spell them alike, or pass --exact-labels if they are different clusters"
+            yield text, f"the label {text!r} is nearly {other!r} of line {line_of(other)}; {advice}"
 
 
 def _refuse_unrepeated(path: PathLike, line: int, values: np.ndarray, found: LabelLayout) -> None:
@@ -112,36 +117,21 @@ def _refuse_unrepeated(path: PathLike, line: int, values: np.ndarray, found: Lab
         raise FileFormatError(path, line, cause)
 
 
-def _refuse_look_alikes(path: PathLike, lines: list[int], texts: list[str]) -> None:
-    """'Kinase' beside 'kinase' may be a slip or a second cluster, and only the user knows."""
-    first_spelling: dict[str, str] = {}
-    for text in dict.fromkeys(texts):
-        plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-        plain = (plain if plain.isprintable() else "".join(filter(str.isprintable, plain))).strip('"').rstrip(".")
-        other = first_spelling.setdefault(plain.lstrip("0") if plain.isdigit() else plain, text)
-        if other is not text and as_label(other) != as_label(text):
-            cause = (
-                f"the label {text!r} is nearly {other!r} of line {lines[texts.index(other)]}; spell them "
-                "alike, or pass --exact-labels if they are different clusters"
-            )
-            raise FileFormatError(path, lines[texts.index(text)], cause)
-
-
 def _composed(cells: list[str]) -> list[str]:
     """macOS stores an accent apart from its letter, and the two spellings must match."""
     return cells if "".join(cells).isascii() else [unicodedata.normalize("NFC", cell) for cell in cells]
 
 
-def _read_columns(table: TextTable, found: LabelLayout) -> tuple[list[int], list[list[str]]]:
-    lines, columns = list[int](), [list[str]() for _ in found.layout.columns]
+def _read_columns(table: TextTable, found: LabelLayout) -> tuple[np.ndarray, list[list[str]]]:
+    lines, columns = [np.empty(0, np.int64)], [list[str]() for _ in found.layout.columns]
     for block in table.blocks(found.layout):
-        if block.share and not lines:
+        if block.share and not columns[0]:
             n_cells = len(block.lines) * len(columns) / block.share
             require_memory(int(CELL_BYTES * n_cells), str(table.source), "Save the labels as .npy.")
-        lines += block.lines
+        lines.append(block.lines)
         for column, cells in zip(columns, block.columns, strict=True):
             column += _composed(cells)
-    return lines, columns
+    return np.concatenate(lines), columns
 
 
 def read_labels(
@@ -161,39 +151,41 @@ def read_labels(
     source, plain = Source(path, encoding), [label for label in (noise, ignore) if label is not None]
     if format_suffix(source) == ".npy" or source.peek().startswith(NPY_MAGIC):
         return Labels(os.fspath(source), _read_npy(source))
-    with TextTable(source, TableOptions(separator, header, quotes)) as table:
-        found = label_layout(table, label_column, id_column, plain)
+    with TextTable(source, TableOptions(separator, header, quotes, label_column, id_column)) as table:
+        found = label_layout(table, plain)
         lines, (texts, *keys) = _read_columns(table, found)
     if not texts:
         raise FileFormatError(source, None, "the file holds a header and no labels")
-    _refuse_missing(source, lines, texts, plain, exact)
-    if not exact:
-        _refuse_look_alikes(source, lines, texts)
-    values = _values(texts)
+
+    def line_of(label: str) -> int:
+        return lines[texts.index(label)]
+
+    distinct = dict.fromkeys(texts)
+    for label, cause in chain(
+        _find_missing(distinct, plain, exact), () if exact else _find_look_alikes(distinct, line_of)
+    ):
+        raise FileFormatError(source, line_of(label), cause)
+    values = _values(texts, distinct)
     if label_column is None:
         _refuse_unrepeated(source, lines[0], values, found)
     by_kind = dict(zip(found.keys, keys, strict=True))
     ids, numbers = by_kind.get(Keys.IDS), by_kind.get(Keys.INDEX)
-    if numbers and not (numbers[0] in ("0", "1") and numbers == _counting(int(numbers[0]), len(numbers))):
-        ids, numbers = ids or numbers, None
+    if numbers and numbers != list(map(str, range(first := int(numbers[0] == "1"), first + len(numbers)))):
+        ids, numbers = ids or numbers, None  # an index that does not just count the rows
     if ids and TOTAL.fullmatch(ids[-1]) and id_column is None:
         cause = f"{ids[-1]!r} looks like a row of totals; delete it, or name the ids with --id-column to keep it"
         raise FileFormatError(source, lines[-1], cause)
     if ids and not all(ids):
         raise FileFormatError(source, lines[ids.index("")], "the id is missing; fill it in, or pass --id-column none")
     unsure = tuple(cells for kind, cells in zip(found.keys, keys, strict=True) if kind is Keys.UNSURE)
-    return Labels(os.fspath(source), values, ids, np.array(lines), numbers, unsure, found.doubt, found.note)
-
-
-def _counting(first: int, count: int) -> list[str]:
-    return list(map(str, range(first, first + count)))
+    return Labels(os.fspath(source), values, ids, lines, numbers, unsure, found.doubt, found.note)
 
 
 def _could_pair(a: Labels, b: Labels) -> bool:
     return len(a.values) == len(b.values) and (a.ids is None or b.ids is None or set(a.ids) == set(b.ids))
 
 
-def _is_likely_no_item(labels: Labels) -> bool:
+def _is_likely_header(labels: Labels) -> bool:
     """Whether the first row is a word above numbers, or else odd and set apart by an empty line, as a title is."""
     return labels.doubt == Doubt.MUCH or (labels.doubt == Doubt.SOME and 0 in _gaps(labels))
 
@@ -203,7 +195,7 @@ def _starts_with_lone_word(values: np.ndarray) -> bool:
 
 
 def _zeros_stand_out(a: Labels, b: Labels) -> bool:
-    """Whether both files open with a 0, as pandas' would, that neither has again, or that one has above words."""
+    """Whether both files start with pandas' header 0, and neither has another 0 or one has only words below it."""
     if a.doubt == b.doubt == Doubt.ZERO:
         lone = [side.values[1:] for side in (a, b) if 0 not in side.values[1:]]
         return len(lone) == 2 or any(all(isinstance(label, str) for label in rest) for rest in lone)
@@ -211,8 +203,8 @@ def _zeros_stand_out(a: Labels, b: Labels) -> bool:
 
 
 def _is_clear(a: Labels, b: Labels, are_both_odd: bool) -> bool:
-    """Whether files that pair by row do so for no other reason, such as a title in one and a header in each."""
-    if _is_likely_no_item(a) or _is_likely_no_item(b):
+    """Whether equal lengths are evidence enough. They may be chance, as with a title in one and a header in each."""
+    if _is_likely_header(a) or _is_likely_header(b):
         return False
     return not (are_both_odd and all(_starts_with_lone_word(side.values) for side in (a, b)))
 
@@ -230,9 +222,8 @@ def settle_headers(a: Labels, b: Labels) -> tuple[Labels, Labels]:
     if len(fitting) == 1 and ((a.ids and b.ids) or _is_clear(first, second, are_both_odd)):
         return first, second
     side = max(a, b, key=lambda side: side.doubt)
-    assert side.lines is not None
     cause = f"{str(side.values[0])[:60]!r} may be a header or a label; pass --header or --no-header"
-    raise FileFormatError(side.path, int(side.lines[0]), cause)
+    raise FileFormatError(side.path, side.lines[0], cause)
 
 
 def _refuse_repeats(labels: Labels) -> None:
@@ -271,7 +262,7 @@ def _refuse_other_order(a: Labels, b: Labels) -> None:
 
 def _gaps(labels: Labels) -> list[int]:
     """The items that a skipped line precedes, in a file without ids."""
-    if labels.lines is None or labels.ids or labels.row_numbers or labels.keys:
+    if labels.ids or labels.row_numbers or labels.keys:
         return []
     return np.flatnonzero(np.diff(labels.lines) > 1).tolist()
 

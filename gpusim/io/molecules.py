@@ -10,17 +10,19 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import accumulate, chain
 
+import numpy as np
+
 from ..fingerprints.molecules import BATCH_SIZES, MoleculeRows, fingerprint_texts, joined
 from ..fingerprints.parsing import MolfileParser, SmilesParser, TextParser
 from ..fp_types import Recipe
 from ..runtime.limits import require_memory
 from ..runtime.progress import ProgressOption, reporting
 from ..runtime.threads import spans
-from .columns import NO_COLUMN, PREVIEW_ROWS, Column, columns_named, listing
+from .columns import NO_COLUMN, PREVIEW_ROWS, columns_named, listing
 from .fps import ID_BYTES
 from .smiles import choose_ids, smiles_blocks
 from .source import MAX_LINE_BYTES, FileFormatError, PathLike, Source, require_text
-from .tables import Records, TableOptions
+from .tables import Column, Records, TableOptions
 
 SDF_SUFFIXES = (".sdf", ".sd", ".mol")
 TITLE = "_Name"  # as RDKit calls a record's first line
@@ -105,7 +107,7 @@ def sdf_blocks(
     """Blocks of molfiles and, unless the user wants none, ids."""
     field, is_settled = None, False
     for records, share in _sd_records(source):
-        lines, parts = [line for line, _ in records], [_parts(source, *record) for record in records]
+        lines, parts = np.array([line for line, _ in records]), [_parts(source, *record) for record in records]
         if parts and not is_settled:
             (field, was_choice), is_settled = _id_field(source, parts[:PREVIEW_ROWS], id_column), True
             if was_choice:
@@ -125,13 +127,12 @@ class InvalidMoleculeError(FileFormatError):
 
 
 def _batches(blocks: Iterable[Records], size: int, sent: deque[Records]) -> Iterator[list[str]]:
-    """The molecules' texts for the workers. The rest of each batch waits in `sent`."""
+    """The molecules' texts for the workers. Their lines and ids go to `sent`, in the same order."""
     for lines, (texts, *ids), share in blocks:
         for part in spans(len(lines), size):
             batch = texts[part]
-            sent.append(
-                Records(lines[part], [ids[0][part] if ids else [""] * len(batch)], share * len(batch) / len(lines))
-            )
+            names = ids[0][part] if ids else [""] * len(batch)
+            sent.append(Records(lines[part], [names], share * len(batch) / len(lines)))
             yield batch
 
 
@@ -247,9 +248,8 @@ def read_smiles(
     ['ethanol', 'acetic acid']
     """
     recipe, source = Recipe.of(fingerprint, bits, radius, counts, chirality, features), Source.of(path, encoding)
-    with closing(
-        smiles_blocks(source, TableOptions(separator, header, quotes), smiles_column, id_column, _ignore_note)
-    ) as blocks:
+    options = TableOptions(separator, header, quotes, smiles_column, id_column)
+    with closing(smiles_blocks(source, options, _ignore_note)) as blocks:
         (rows,) = molecule_pieces(source, blocks, SmilesParser, recipe, on_invalid, progress)
     return rows
 

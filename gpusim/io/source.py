@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tokenize import TokenError
@@ -29,8 +29,8 @@ class FileFormatError(ValueError):
     """A fault in a file. `line` counts from 1, and is None for a fault of the whole file."""
 
     def __init__(self, path: PathLike, line: int | None, cause: str) -> None:
-        self.path, self.line, self.cause = os.fspath(path), line, cause
-        super().__init__(self.path, line, cause)  # pickle rebuilds an error from these
+        self.path, self.line, self.cause = os.fspath(path), None if line is None else int(line), cause
+        super().__init__(self.path, self.line, cause)  # pickle rebuilds an error from these
 
     def __str__(self) -> str:
         return f"{self.path}{'' if self.line is None else f', line {self.line}'}: {self.cause}"
@@ -148,12 +148,10 @@ def _is_text(text: str) -> bool:
     return text.isascii() or text.encode(errors="ignore").decode() == text
 
 
-def require_text(path: PathLike, lines: Sequence[int], cells: list[str]) -> None:
+def require_text(path: PathLike, lines: np.ndarray, cells: list[str]) -> None:
     """Refuse bytes that are not UTF-8 in cells that are used. In other cells they do no harm."""
     if not _is_text("".join(cells)):
-        raise FileFormatError(
-            path, next(n for n, cell in zip(lines, cells, strict=True) if not _is_text(cell)), NOT_UTF8
-        )
+        raise FileFormatError(path, lines[list(map(_is_text, cells)).index(False)], NOT_UTF8)
 
 
 def read_array(path: PathLike) -> np.ndarray:

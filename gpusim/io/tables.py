@@ -1,19 +1,23 @@
 """Splitting a text table into rows and cells, and streaming the columns that are wanted.
 
-A table is read in three steps. `columns.previews` splits its first rows under each possible separator. The reader of
-molecules or of labels checks those against what the cells should hold, and chooses a `TableLayout`, or stops if two
+A table is read in three steps. A `columns.Preview` splits its first rows under each possible separator. The reader
+of molecules or of labels checks those against what the cells should hold, and chooses a `TableLayout`, or stops if two
 fit. `TextTable.blocks` then streams the chosen columns, and refuses any row that does not fit the layout.
 """
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate, islice
 from typing import Any, NamedTuple, Self
 
-from .output import unescape
+import numpy as np
+
+from .output import quote, unescape
 from .source import MAX_LINE_BYTES, FileFormatError, Source, require_text
+
+Column = str | int  # as a user gives it: a name, or a number from 1
 
 SPACES = " "  # as a separator: tabs on lines that have one, else runs of spaces
 NO_SEPARATOR = "\x01"  # no text holds it
@@ -34,6 +38,8 @@ class TableOptions(NamedTuple):
     separator: str | None = None
     header: bool | None = None
     quotes: bool | None = None
+    column: Column | None = None  # of the SMILES, or of the labels
+    id_column: Column | None = None
 
 
 def separator_of(text: str) -> str:
@@ -106,9 +112,8 @@ class Dialect:
         if self.separator == SPACES and ("|" in text or (delimiter == SPACES and "\t" in text)):
             return None
         cells, breaks = self._parse(text, delimiter), slice(width, None, width + 1)
-        if len(cells) != len(lines) * (width + 1) - 1 or not (
-            cells[breaks].count("\0") == text.count("\0") == len(lines) - 1
-        ):
+        are_in_step = cells[breaks].count("\0") == text.count("\0") == len(lines) - 1
+        if not are_in_step or len(cells) != len(lines) * (width + 1) - 1:
             return None
         del cells[breaks]
         return cells
@@ -134,6 +139,10 @@ class TextRow(NamedTuple):
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+    def quotes(self, cell: str) -> bool:
+        """Whether this cell is in quotation marks."""
+        return quote(cell) in self.text
 
     def is_comment(self, dialect: Dialect, width: int, is_on_top: bool = False) -> bool:
         """A line that starts with # is one, unless it reads as a whole row: "#1" may be an id, "#ff0000" a label."""
@@ -170,7 +179,7 @@ class TableLayout(NamedTuple):
 class Records(NamedTuple):
     """A block of a file's records."""
 
-    lines: Sequence[int]
+    lines: np.ndarray
     columns: list[list[str]]
     share: float  # of the file
 
@@ -235,7 +244,7 @@ class TextTable:
             share, self._share = self._share, 0.0
             yield Records(lines, list(map(unescape, columns)), share)
 
-    def _plain_block(self, layout: TableLayout) -> tuple[Sequence[int], list[list[str]]] | None:
+    def _plain_block(self, layout: TableLayout) -> tuple[np.ndarray, list[list[str]]] | None:
         """The waiting lines' records, if each line is exactly one."""
         if (cells := layout.dialect.split_block(self._lines, layout.width)) is None:
             return None
@@ -243,11 +252,11 @@ class TextTable:
         has_comments = "#" in "".join(cells[:: layout.width]) and any(map(_STARTS_WITH_HASH.match, self._lines))
         if has_comments or not all(columns[0]):
             return None
-        lines = range(self._number, self._number + len(self._lines))
-        self._drop_lines_before(lines.stop)
+        lines = np.arange(self._number, self._number + len(self._lines))
+        self._drop_lines_before(self._number + len(lines))
         return lines, columns
 
-    def _block_by_rows(self, layout: TableLayout) -> tuple[Sequence[int], list[list[str]]]:
+    def _block_by_rows(self, layout: TableLayout) -> tuple[np.ndarray, list[list[str]]]:
         rows = list(self.rows(layout.dialect, len(self._lines), layout.width * layout.takes_rest))
         self._drop_lines_before(rows[-1].next_line)
         kept = []
@@ -258,7 +267,8 @@ class TextTable:
                 if len(row.cells) != layout.width:
                     self._check_width(row, layout)
                 kept.append(row)
-        return [row.line for row in kept], [[row.cell(at) for row in kept] for at in layout.columns]
+        lines = np.array([row.line for row in kept], np.int64)
+        return lines, [[row.cell(at) for row in kept] for at in layout.columns]
 
     def _refuse_two_readings(self, row: TextRow, layout: TableLayout) -> None:
         """A quoted cell of several lines may as well be several rows, two of which have a stray quotation mark."""

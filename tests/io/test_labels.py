@@ -157,6 +157,8 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("NA\n1\n1\n", noise="NA").values.tolist() == ["NA", 1, 1]
     assert read("K\nNa\nK\n", exact=True).values.tolist() == ["K", "Na", "K"]
     assert read("1 a\n1 b\n2 c\n", label_column="1", id_column="2").ids == ["a", "b", "c"]
+    assert read("a 1\na 1\nc 2\n", id_column="1").ids == ["a", "a", "c"]
+    assert read("cell type\nT cell\nB cell\n", label_column="Cell Type").values.tolist() == ["T cell", "B cell"]
     assert read("a:1\nb:1\n", separator=":").values.tolist() == [1, 1]
     assert read("a 1\nb 1\n", separator="none", label_column=1).values.tolist() == ["a 1", "b 1"]
     assert read("0\n1\n1\n", header=True).values.tolist() == [1, 1]
