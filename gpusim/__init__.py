@@ -5,12 +5,21 @@ from typing import Any
 import lazy_loader
 
 from .container import Container as _Container
+from .runtime.threads import no_fork as _no_fork
 
 __version__ = "0.1.0"
 
 # The public names are listed in __init__.pyi. Each is imported on first use.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_import_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 __all__ = [name for name in __all__ if name != "io"]  # or `import *` would hide Python's own
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __dir__():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with _no_fork():
+        globals()[name] = _import_name(name)
+    return globals()[name]
 
 
 def _write_library(*arguments: Any) -> None:

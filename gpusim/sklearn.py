@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from . import backend
 from .arrays import unwrapped
+from .fingerprints.molecules import are_molecules
 from .metrics import MetricOption
 from .neighbors import top_k
 from .neighbors.arguments import checked_k, search_operands
@@ -27,9 +28,7 @@ def _is_plain_table(values: Any) -> bool:
     """Whether scikit-learn can check this itself, unlike a container, a GPU array, RDKit vectors or molecules."""
     if isinstance(values, list | tuple):
         return not values or isinstance(values[0], list | tuple | np.ndarray | Number)
-    return backend.is_sparse(values) or (
-        isinstance(values, np.ndarray) and (values.ndim, values.dtype.kind) != (1, "U")
-    )
+    return backend.is_sparse(values) or (isinstance(values, np.ndarray) and not are_molecules(values))
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

@@ -142,6 +142,19 @@ def test_molecules_alone_are_morgans():
     assert gpusim.pairwise_similarity(SMILES[:9], MOLS[:9]).tolist() == expected
 
 
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table, lambda columns: pd.DataFrame(columns).values])
+def test_a_table_of_one_column_holds_queries(table):
+    from gpusim.sklearn import KNeighborsTransformer
+
+    vectors, given = MORGAN.GetFingerprints(MOLS[:9]), table({"smiles": SMILES[:9]})
+    expected = np.array([DataStructs.BulkTanimotoSimilarity(one, vectors) for one in vectors])
+    best = -np.sort(-expected)[:, :3]
+    np.testing.assert_array_equal(gpusim.pairwise_similarity(given), expected)
+    np.testing.assert_array_equal(gpusim.top_k(given, fingerprint_molecules(MOLS[:9]), k=3).scores, best)
+    np.testing.assert_array_equal(gpusim.paired_similarity(given, MOLS[:9]), expected.diagonal())
+    np.testing.assert_allclose(KNeighborsTransformer(2).fit_transform(given).data, 1 - best.ravel(), atol=1e-15)
+
+
 def test_two_molecules():
     assert gpusim.tanimoto(SMILES[0], MOLS[2]) == DataStructs.TanimotoSimilarity(*MORGAN.GetFingerprints(MOLS[0:3:2]))
 

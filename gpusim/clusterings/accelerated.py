@@ -27,7 +27,6 @@ ITEMS_PER_THREAD = 1 << 17  # fewer take less time than waking a thread
 CACHED_ITEMS = 1 << 16  # the encoded pairs of so many stay in cache until they are counted
 LONG_RUN = 4  # neighbouring items with one pair of labels; shorter runs save nothing
 RUN_BITS = 16  # hold the length of a run
-BINCOUNT_SECONDS_PER_ITEM = 3e-9
 
 
 def threads_for(xp: Namespace, n_items: int) -> int | None:
@@ -95,7 +94,7 @@ def count_dense(a: Codes, b: Codes, plain: DenseCount) -> Array | None:
 
     return pricing.fastest(
         "count_pairs",
-        len(a.values) * BINCOUNT_SECONDS_PER_ITEM,
+        pricing.estimate(elements=3 * len(a.values)),
         partial(_count_on_threads, a, b, add_compiled, ITEMS_PER_STEP),
         partial(_count_on_threads, a, b, add_plainly, max(CACHED_ITEMS, 8 * a.width * b.width)),
     )
@@ -240,7 +239,7 @@ def count_stacked(first: Array, second: Array, height: int, width: int) -> Array
         _add_stacked(first, second, width, tables := np.zeros(shape, np.int64))
         return tables
 
-    seconds = len(first) * second.size * BINCOUNT_SECONDS_PER_ITEM
+    seconds = pricing.estimate(elements=3 * len(first) * second.size)
     return pricing.fastest("count_stacks", seconds, compiled, plain) if xp is np else plain()
 
 

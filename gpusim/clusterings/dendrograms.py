@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from .. import backend
 from ..backend import Array
-from ..runtime import jit
+from ..runtime import jit, pricing
 from ..runtime.threads import spans
 from . import scores
 from .accelerated import bind
@@ -23,7 +23,6 @@ from .accelerated import bind
 EXACT_BLOCK = 1 << 14  # cuts whose variances are held as Python integers at one time
 END = -1
 MERGES_PER_STEP = 1 << 16  # between two checks for Ctrl-C
-PYTHON_SECONDS_PER_LEAF = 6e-6
 ROW_MULTIPLIER, COLUMN_MULTIPLIER = 0x9E3779B1, 0x85EBCA6B
 
 
@@ -223,7 +222,7 @@ def _pairs_in_both(a_merges: np.ndarray, b_merges: np.ndarray) -> np.ndarray:
     )
     cells = Cells(np.ones(n, np.int64), np.full(2 << n.bit_length(), END), np.empty(n, np.int64))
     gains = np.zeros(n - 1, np.int64)
-    merge_both = bind(_merge_both, n * PYTHON_SECONDS_PER_LEAF, a, b, cells, gains)
+    merge_both = bind(_merge_both, pricing.estimate(steps=30 * n), a, b, cells, gains)
     for steps in spans(n - 1, MERGES_PER_STEP):
         merge_both(steps.start, steps.stop)
     return gains.cumsum()

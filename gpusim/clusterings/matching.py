@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import backend
-from ..runtime import jit
+from ..runtime import jit, pricing
 from .accelerated import bind
 from .labels import Label
 from .table import PRINTED_CLUSTERS, Table, cells_outside, computing_on, margins, short_label
@@ -21,7 +21,6 @@ from .table import PRINTED_CLUSTERS, Table, cells_outside, computing_on, margins
 NONE = -1
 UNREACHED = 1  # distances that matter are negative: they are gains over leaving the new row unmatched
 EDGES_PER_STEP = 1 << 20  # between two checks for Ctrl-C
-PYTHON_SECONDS_PER_EDGE = 2e-7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -221,6 +220,6 @@ def heaviest_matching(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray
     search = Search(*np.full((2, n_columns), UNREACHED, np.int64), *np.empty((3, len(rows)), np.int64))
     row = 0
     while row < n_rows:
-        seconds = PYTHON_SECONDS_PER_EDGE * 4 * len(rows)
+        seconds = pricing.estimate(steps=4 * len(rows))
         row = bind(_add_rows, seconds, edges, solution, search)(row, min(EDGES_PER_STEP, 4 * len(rows) + 1))
     return solution.edge[solution.edge != NONE]

@@ -33,8 +33,8 @@ _GENERATORS = {"morgan": "Morgan", "path": "RDKitFP", "atom_pair": "AtomPair", "
 
 
 class Batch(NamedTuple):
-    rows: MoleculeRows  # of the molecules that have no fault
-    faults: dict[int, str]  # the cause, by position in the batch
+    rows: MoleculeRows  # of the valid molecules
+    faults: dict[int, str]  # why each other one is invalid, by its position in the batch
 
 
 @cache
@@ -84,7 +84,7 @@ def _text_batch(recipe: Recipe, parser: type[TextParser], texts: Sequence[str]) 
 def fingerprint_texts(
     recipe: Recipe, parser: type[TextParser], batches: Iterable[Sequence[str]]
 ) -> Generator[Batch, None, None]:
-    """A `Batch` for each batch of SMILES or molfiles. This takes processes, as RDKit parses with the GIL held."""
+    """A `Batch` for each batch of SMILES or molfiles. It uses processes, as RDKit parses with the GIL held."""
     return map_in_processes(partial(_text_batch, recipe, parser), batches)
 
 
@@ -111,7 +111,7 @@ def _mixed_batches(recipe: Recipe, molecules: list[Any], parts: list[slice], adv
         batches[part.start] = _batch(recipe, list(map(checked, molecules[part])))
         return [(part.stop - part.start) / len(molecules)]
 
-    # RDKit keeps what it works out on the Mol, so two threads must not meet on one.
+    # RDKit caches properties on a Mol, so threads must not share one.
     with quiet():
         run_tasks(work, parts, advance, threads=None if len(set(map(id, molecules))) == len(molecules) else 1)
     return [batches[part.start] for part in parts]
@@ -167,7 +167,7 @@ def fingerprint_molecules(
 ) -> MoleculeRows:
     """RDKit's fingerprints of molecules, one row for each. This needs the `rdkit` extra.
 
-    Many SMILES use a process for each of `get_num_threads()`, so call this under `if __name__ == "__main__"`.
+    Many SMILES use a process for each of `get_num_threads()`.
 
     Parameters
     ----------
@@ -203,9 +203,11 @@ def fingerprint_molecules(
 
 
 def are_molecules(value: Any) -> bool:
-    """Whether a value starts with a string or a `Mol`. Numbers, the usual case, are not looked at."""
+    """Whether a value, or its only column, starts with a string or a `Mol`. Arrays of numbers are not read."""
     if value is None or isinstance(value, Container):
         return False
+    if getattr(value, "shape", (0,))[1:] == (1,):  # a table of one column
+        value = value[:, 0] if isinstance(value, np.ndarray) else (frames.columns(value) or [None])[0]
     if kind := getattr(getattr(value, "dtype", None), "kind", None):  # NumPy and pandas
         is_column = kind in "OUT" and value.ndim == 1
         value = next((element for element in value if not _is_missing(element)), None) if is_column else value
@@ -225,13 +227,13 @@ def recipe_for(fp_type: str | None, names: tuple[str, str]) -> Recipe:
 
 
 def fingerprinted(X: Any, Y: Any, names: tuple[str, str]) -> tuple[Any, Any]:
-    """Two arguments, with any molecules fingerprinted as the other one was, or else as Morgan's by default."""
-    x_waits, y_waits = are_molecules(X), are_molecules(Y)
-    if not (x_waits or y_waits):
+    """Both arguments, with molecules turned into fingerprints of the other argument's type, or else into Morgan's."""
+    x_is_molecules, y_is_molecules = are_molecules(X), are_molecules(Y)
+    if not (x_is_molecules or y_is_molecules):
         return X, Y
     recipe = Recipe()
-    if Y is not None and x_waits != y_waits:
-        ready, order = (Y, names) if x_waits else (X, names[::-1])
+    if Y is not None and x_is_molecules != y_is_molecules:
+        ready, order = (Y, names) if x_is_molecules else (X, names[::-1])
         first = ready[0] if isinstance(ready, list | tuple) and ready else ready
         if isinstance(first, Container):
             recipe = recipe_for(first.fp_type, order)
@@ -241,6 +243,6 @@ def fingerprinted(X: Any, Y: Any, names: tuple[str, str]) -> tuple[Any, Any]:
                 "with fingerprint_molecules, or state its fp_type"
             )
     return (
-        fingerprint_list(_as_list(X, names[0]), recipe, names[0]) if x_waits else X,
-        fingerprint_list(_as_list(Y, names[1]), recipe, names[1]) if y_waits else Y,
+        fingerprint_list(_as_list(X, names[0]), recipe, names[0]) if x_is_molecules else X,
+        fingerprint_list(_as_list(Y, names[1]), recipe, names[1]) if y_is_molecules else Y,
     )

@@ -216,7 +216,7 @@ def read_smiles(
 
     The separator, the header and the columns are inferred and checked against the content, unless they are
     stated. A file that can be read in two ways is an error that names the option to give.
-    Large files use a process for each of `get_num_threads()`, so call this under `if __name__ == "__main__"`.
+    Large files use a process for each of `get_num_threads()`.
 
     Parameters
     ----------

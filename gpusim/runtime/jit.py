@@ -11,7 +11,6 @@ those and `Constant`s, and return numbers. The caller allocates.
 
 import hashlib
 import math
-import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +23,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import pricing
+from .threads import no_fork
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -118,11 +118,12 @@ def importing_kernels() -> Iterator[None]:
     That code uses names that are private to Numba, which a new release may drop.
     """
     try:
-        import numba
+        with no_fork():
+            import numba
 
-        if not numba.config.DISABLE_JIT:
-            yield
-            return
+            if not numba.config.DISABLE_JIT:
+                yield
+                return
     except Exception as error:
         raise pricing.CompileError(f"Numba is broken or too new: {error!r}") from error
     raise pricing.CompileError("NUMBA_DISABLE_JIT is set")
@@ -140,7 +141,7 @@ class Kernel:
         with importing_kernels():
             from numba import typeof
 
-        with _lock:
+        with no_fork(), _lock:
             signature = tuple(map(typeof, arguments))
             if signature not in self._by_signature:
                 try:
@@ -165,8 +166,3 @@ class Kernel:
     def if_worthwhile(self, seconds: float) -> Callable[..., Any]:
         """This kernel, or its plain function if a job of about `seconds` is not `worth_compiling`."""
         return self.or_python if pricing.worth_compiling(self.python.__qualname__, seconds) else self.python
-
-
-if hasattr(os, "register_at_fork"):
-    # A child forked in mid-compilation would inherit Numba's locks held for ever.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -3,19 +3,27 @@
 import operator
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
 from .limits import usable_cores
+from .pricing import estimate
 from .progress import Advance, silent
 
 Task = TypeVar("Task")
 
+UNTHREADED_PRODUCTS = 1 << 13  # BLAS itself keeps smaller calls on one thread
+SMALL_BLAS_SECONDS = 0.003
+
+_NO_CONTEXT = nullcontext()
+_fork_lock = threading.Lock()
+_threads_delaying_fork: set[int] = set()
 _process_setting: int | None = None
 _local_setting: ContextVar[int | None] = ContextVar("gpusim_threads", default=None)
 _has_stopped: ContextVar[Callable[[], bool]] = ContextVar("gpusim_stopped", default=lambda: False)
@@ -86,7 +94,7 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def checkpoint() -> None:
-    """Within a long step of a task: give up if another thread has failed, or been interrupted."""
+    """Call this within a long step of a task. It raises if another thread has failed, or was interrupted."""
     if _has_stopped.get()():
         raise CancelledError
 
@@ -141,22 +149,70 @@ def run_tasks(
     return None
 
 
-@cache
-def _blas() -> tuple[Any, threading.Lock]:
-    from threadpoolctl import ThreadpoolController
+@contextmanager
+def no_fork() -> Iterator[None]:
+    """Make `os.fork` in other threads wait for the end of the block, which must not itself wait for a thread.
 
-    return ThreadpoolController().select(user_api="blas"), threading.Lock()
+    OpenBLAS hangs if the process forks during a call. A child forked during an import or a compilation inherits
+    locks that nothing will release.
+    """
+    if (thread := threading.get_ident()) in _threads_delaying_fork:
+        yield
+        return
+    try:
+        with _fork_lock:
+            _threads_delaying_fork.add(thread)
+        yield
+    finally:
+        _threads_delaying_fork.discard(thread)
+
+
+def _before_fork() -> None:
+    _fork_lock.acquire()
+    while _threads_delaying_fork - {threading.get_ident()}:
+        time.sleep(0.001)
+
+
+@cache
+def _blas() -> tuple[list[Any], threading.Lock]:
+    with no_fork():
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas").lib_controllers, threading.Lock()
 
 
 @contextmanager
 def _serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. Some libraries keep that limit for the process and others for each thread, so
-    only a thread that finds it unlimited sets it, and restores it."""
-    controller, lock = _blas()
-    with ExitStack() as stack:
-        with lock:
-            if any((library.num_threads or 1) > 1 for library in controller.lib_controllers):
-                stack.enter_context(controller.limit(limits=1))
+    """Limit BLAS to one thread.
+
+    Some libraries keep that limit for the process and others for each thread, so only a thread that finds BLAS
+    unlimited sets the limit, and restores it.
+    """
+    libraries, lock = _blas()
+    with lock:
+        limited = [(library, count) for library in libraries if (count := library.num_threads or 1) > 1]
+        for library, _ in limited:
+            library.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for library, count in limited:
+            library.set_num_threads(count)
+
+
+def blas_call(n_products: int, n_elements: int) -> AbstractContextManager[None]:
+    """The context for one BLAS call of so many multiply-adds, on arrays of so many elements.
+
+    A small call stays on one thread: BLAS's threads wait for each other, which is slow when the cores are busy.
+    """
+    if n_products < UNTHREADED_PRODUCTS:
+        return _NO_CONTEXT
+    return _small_blas_call() if estimate(products=n_products, elements=n_elements) < SMALL_BLAS_SECONDS else no_fork()
+
+
+@contextmanager
+def _small_blas_call() -> Iterator[None]:
+    with no_fork(), _serial_blas():
         yield
 
 
@@ -177,5 +233,6 @@ def run_blas_tasks(
 
 
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_fork_lock.release, after_in_child=_fork_lock.release)
     os.register_at_fork(after_in_child=_pool.cache_clear)
     os.register_at_fork(after_in_child=_blas.cache_clear)

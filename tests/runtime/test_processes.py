@@ -1,5 +1,6 @@
 """Whole processes in awkward surroundings."""
 
+import multiprocessing
 import os
 import platform
 import shutil
@@ -34,7 +35,10 @@ def start(code, cwd=ROOT, **environment):
 
 
 def finish(process):
-    output, errors = process.communicate(timeout=200)
+    try:
+        output, errors = process.communicate(timeout=200)
+    finally:
+        process.kill()
     assert process.returncode == 0, errors
     return output
 
@@ -216,3 +220,33 @@ def test_ctrl_c_stops_long_work():
             process.send_signal(signal.SIGINT)
     finish(process)
     assert lines == ["working", "stopped"] * 5
+
+
+UNGUARDED = """
+import multiprocessing, gpusim
+multiprocessing.set_start_method({method!r})
+print("started", flush=True)
+smiles = ["C" * (1 + row % 9) + "O" for row in range({count})]
+counts = gpusim.fingerprint_molecules(smiles, progress={progress}).counts
+assert counts.tolist() == (gpusim.fingerprint_molecules(smiles[:9]).counts.tolist() * len(smiles))[: len(smiles)]
+"""
+
+
+def run_script(path, **values):
+    path.write_text(UNGUARDED.format(**values))
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "GPUSIM_NUM_THREADS": "2"}
+    return subprocess.run([sys.executable, path], env=environment, capture_output=True, text=True, timeout=100)
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_a_script_needs_no_main_guard(method, tmp_path):
+    outcome = run_script(tmp_path / "script.py", method=method, count=1000, progress=False)
+    assert (outcome.returncode, outcome.stdout) == (0, "started\n"), outcome.stderr
+
+
+@linux_only
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_do_not_outlive_a_killed_parent(method, tmp_path):
+    """A living worker would hold the pipes open, until the timeout."""
+    kill = "lambda done: done > 0.5 and __import__('signal').raise_signal(9)"
+    assert run_script(tmp_path / "script.py", method=method, count=9000, progress=kill).returncode == -signal.SIGKILL

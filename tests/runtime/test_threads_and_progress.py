@@ -1,9 +1,11 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import gpusim
+from gpusim.runtime import processes
 from gpusim.runtime.threads import checkpoint, run_tasks, thread_limit
 
 
@@ -24,6 +26,15 @@ def test_the_thread_count_can_be_set(monkeypatch):
         gpusim.get_num_threads()
     with pytest.raises(ValueError, match="at least 1"):
         gpusim.set_num_threads(0)
+
+
+def test_windows_gets_no_more_workers_than_it_allows(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(processes, "_pool", lambda size: sizes.append(size) or ThreadPoolExecutor(1))
+    monkeypatch.setattr(processes, "sys", type("Windows", (), {"platform": "win32"}))
+    with thread_limit(128):
+        assert list(processes.map_in_processes(abs, range(-1000, 0))) == list(range(1000, 0, -1))
+    assert sizes == [61]
 
 
 @pytest.mark.parametrize("failing", [0, 1])
