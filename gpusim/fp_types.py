@@ -17,8 +17,8 @@ MACCS_BITS = 167  # RDKit leaves bit 0 unused, and chemfp drops it
 class _Family(NamedTuple):
     name: str
     versions: tuple[str, ...]  # those that give the same bits; we write the first
-    usual: dict[str, int]  # under the names that RDKit's generator takes, besides useFeatures
-    written: str  # the settings that we always write, in order, under this version's names
+    usual: dict[str, int]  # the defaults, named as RDKit's generator takes them (except useFeatures)
+    written: str  # the settings that gpusim always writes, in order, as this version names them
 
 
 _FAMILIES = {
@@ -99,7 +99,7 @@ class Recipe:
             settings |= {} if value is None else {key: int(value)}
         recipe = replace(self, n_bits=n_bits, counts=counts)._with_settings(settings)
         if not recipe._can_fold():
-            raise ValueError(f"bits must be at least 5 for {self.kind} fingerprints, which spend 4 on each feature")
+            raise ValueError(f"bits must be at least 5 for {self.kind} fingerprints, which use 4 bits for each feature")
         return recipe
 
     def _with_settings(self, settings: dict[str, int]) -> "Recipe":
@@ -149,6 +149,6 @@ def recipe_of(fp_type: str) -> Recipe | None:
 
 
 def require_one_type(a: str | None, b: str | None, names: tuple[str, str]) -> None:
-    """Refuse two fingerprint types that are both stated, and differ in meaning."""
+    """Raise an error if both fingerprint types are known, and describe different fingerprints."""
     if a and b and a != b and (recipe_of(a) or sorted(a.split())) != (recipe_of(b) or sorted(b.split())):
         raise ValueError(f"{names[0]} has fingerprint type {a!r} and {names[1]} has {b!r}; make both the same way")

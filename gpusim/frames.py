@@ -1,6 +1,6 @@
 """Data frames and their columns, from any library that Narwhals or Arrow knows.
 
-Narwhals is imported only for a value that speaks one of Arrow's protocols, as Polars, PyArrow and pandas do.
+Narwhals is imported only for a value that implements one of Arrow's protocols, as Polars, PyArrow and pandas do.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def arrow_strings(value: object) -> ChunkedArray | None:
 
 
 def factorize(strings: ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's code, or -1 if it is missing, and the value of each code. It makes no Python object for an item."""
+    """Each item's code, or -1 if it is missing, and the value of each code. It creates no Python object per item."""
     encoded = strings.dictionary_encode().combine_chunks()
     codes = encoded.indices.cast("int64").fill_null(-1) if encoded.null_count else encoded.indices
     return codes.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False)

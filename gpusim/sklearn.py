@@ -13,7 +13,7 @@ from .metrics import MetricOption
 from .neighbors import top_k
 from .neighbors.arguments import checked_k, search_operands
 from .rows import Rows, Vectors
-from .runtime.extras import import_extra
+from .runtime import import_extra
 
 import_extra("sklearn", "sklearn", "gpusim.sklearn")
 
@@ -34,8 +34,9 @@ def _is_plain_table(values: Any) -> bool:
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Turns rows into the sparse graph of their distances, 1 − similarity, to their nearest training rows.
 
-    Any estimator with `metric="precomputed"` can follow it. As in scikit-learn's class of this name, each row
-    stores `n_neighbors + 1` distances, since a training row is its own nearest neighbour.
+    An estimator that takes a sparse graph as `metric="precomputed"` can follow it, such as `KNeighborsClassifier` or
+    `DBSCAN`. As in scikit-learn's class of this name, each row stores `n_neighbors + 1` distances, since a training
+    row is its own nearest neighbour.
 
     Parameters
     ----------

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..io.output import TABLE_SUFFIXES, dump_table, naming_write_errors, open_output, require_suffix
 from ..io.source import format_suffix
-from ..runtime.extras import import_extra
+from ..runtime import import_extra
 from ..runtime.progress import reporting
 
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")

@@ -16,7 +16,7 @@ from ..neighbors import Neighbors
 from ..neighbors.arguments import search_operands
 from ..neighbors.parts import search_in_turn
 from ..neighbors.search import neighbors_of, search_part
-from ..runtime.extras import import_extra
+from ..runtime import import_extra
 from .inputs import InputFiles, VectorFile, input_options, naming_files, numbered
 from .options import INPUT, compute_options, k_option, output_option, threshold_option
 from .outputs import destination, show_progress

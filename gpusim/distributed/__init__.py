@@ -4,7 +4,7 @@ The ordinary functions run on each partition, and their results merge in a tree.
 `distributed.Client`, or without one to Dask's local threads.
 """
 
-from ..runtime.extras import import_extra
+from ..runtime import import_extra
 
 for _module in ("dask.array", "distributed"):
     import_extra(_module, "dask", "gpusim.distributed")

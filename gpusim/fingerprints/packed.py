@@ -13,7 +13,7 @@ from ..container import Arrays, Container, frozen, own_ids
 from ..runtime.threads import run_tasks
 from . import bits
 
-SMALL_BYTES = 1 << 20  # threads copy more
+SMALL_BYTES = 1 << 20  # larger arrays are copied by several threads
 _REVERSED_BYTES = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
 
 
@@ -158,7 +158,7 @@ def _count(fingerprints: Fingerprints) -> Array:
 
 
 def _are_words(array: np.ndarray, n_bits: int, bitorder: str) -> bool:
-    """Whether the array's bytes are those of packed words, with no spare bits to check."""
+    """Whether the array's bytes are those of packed words, with no padding bits to check."""
     is_whole = 0 < n_bits == 8 * array.itemsize * array.shape[1] and not n_bits % bits.WORD_BITS
     return is_whole and bitorder == "little" and array.dtype.isnative
 

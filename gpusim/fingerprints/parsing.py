@@ -1,4 +1,4 @@
-"""Molecules from SMILES and from molfiles, by RDKit, or the cause why there is none."""
+"""Molecules from SMILES and from molfiles, by RDKit. An invalid text gives the reason instead."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar
 
 from ..fp_types import Recipe
-from ..runtime.extras import import_extra
+from ..runtime import import_extra
 
 if TYPE_CHECKING:
     from rdkit.Chem import Mol, SmilesParserParams
@@ -21,7 +21,7 @@ _ATOM = re.compile(r"\[[^\[\]]*\]|[BCNOPSFIbcnops*]")
 _SMILES = re.compile(
     r"(?:\[[^\[\]\s]+\]|Cl|Br|[BCNOPSFIbcnops*])(?:\[[^\[\]\s]+\]|[-BCNOPSFIbcnopslr*\d()=#$:/\\.%~<>])*+"
 )
-# Hydrogen atoms, and where perceiving stereochemistry can change an atom: extensions, and centres besides carbon.
+# SMILES that need RDKit's full parsing: with hydrogen atoms, CXSMILES extensions, or stereocentres other than carbon.
 _MAY_NEED_ALL = re.compile(r"\[H|\||@(?<!\[C@)(?<!\[C@@)")
 
 
@@ -30,7 +30,7 @@ def _chem() -> ModuleType:
 
 
 def quiet() -> AbstractContextManager[object]:
-    """The context in which RDKit prints nothing."""
+    """A context in which RDKit prints nothing."""
     return import_extra("rdkit.rdBase", "rdkit", "reading molecules").BlockLogs()
 
 
@@ -49,7 +49,7 @@ def size_fault(n_atoms: int, recipe: Recipe) -> str | None:
 
 
 def looks_like_smiles(text: str) -> bool:
-    """Whether the text is made as a SMILES is, which is quick to tell. It may still be no molecule."""
+    """A quick test of whether the text has the characters of a SMILES. It may still be invalid."""
     smiles, has_extension, extension = text.partition(" |")
     return bool(_SMILES.fullmatch(smiles.rstrip())) and (not has_extension or extension.endswith("|"))
 
@@ -63,9 +63,9 @@ def is_smiles(text: str) -> bool:
 
 
 class TextParser(ABC):
-    """Gives the molecule of a text, as far as `recipe` looks at it, or the cause why there is none."""
+    """Turns a text into a molecule, perceiving only what `recipe` needs, or into the reason that it is invalid."""
 
-    noun: ClassVar[str]  # for the texts of a file
+    noun: ClassVar[str]  # what error messages call the texts
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._chem, self._limit = recipe, _chem(), MAX_ATOMS[recipe.kind]
@@ -76,7 +76,7 @@ class TextParser(ABC):
 
     @abstractmethod
     def _read(self, text: str, is_checked: bool) -> Mol | None:
-        """RDKit's usual molecule, or else just the atoms and bonds as written."""
+        """RDKit's sanitized molecule if `is_checked`, and otherwise just the atoms and bonds as written."""
 
     def _molecule(self, text: str, may_be_plain: bool) -> Mol | None:
         """A quarter of RDKit's time goes on stereochemistry and on hydrogen atoms, which most jobs do not need."""

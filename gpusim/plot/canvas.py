@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..runtime.extras import import_extra
+from ..runtime import import_extra
 
 Axes = Any  # a matplotlib.axes.Axes
 

@@ -27,7 +27,7 @@ from .threads import no_fork
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Each formula makes variants of its own. Past this many files in a folder, the oldest go.
+# Each formula adds files to the cache. When a folder has more than this, the oldest are deleted.
 MAX_CACHED_FILES = 600
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 HELPER_OPTIONS = {**OPTIONS, "forceinline": True}
@@ -147,9 +147,8 @@ class Kernel:
                 try:
                     self._by_signature[signature] = _compile(self.python, signature)
                 except Exception as error:
-                    raise pricing.CompileError(
-                        f"its {self.python.__name__} kernel does not compile: {error}"
-                    ) from error
+                    cause = f"its {self.python.__name__} kernel does not compile: {error}"
+                    raise pricing.CompileError(cause) from error
             return self._by_signature[signature]
 
     def __call__(self, *arguments: Any) -> Any:
@@ -159,7 +158,7 @@ class Kernel:
         return compiled(*arguments)
 
     def or_python(self, *arguments: Any) -> Any:
-        """Run the function compiled, or as it stands if it does not compile."""
+        """Run the function compiled, or as plain Python if it does not compile."""
         compiled, plain = partial(self, *arguments), partial(self.python, *arguments)
         return pricing.fastest(self.python.__qualname__, math.inf, compiled, plain)
 

@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use, a container's caps included."""
+"""The cores and the memory that this process may use, within the limits of its control groups (as in Docker)."""
 
 import math
 import os
@@ -50,12 +50,13 @@ def _cpu_quota() -> float:
 
 
 def usable_cores() -> int:
-    """The cores in this process's affinity mask, within its container's CPU quota."""
+    """The cores in this process's affinity mask, within its control group's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return int(min(cores, _cpu_quota()))
 
 
 def _headrooms() -> Iterator[float]:
+    """The bytes left under each limit: the system's, each control group's and the process's. NaN if unknown."""
     yield 1024 * (_field(PROC / "meminfo", "MemAvailable:") + _field(PROC / "meminfo", "SwapFree:"))
     for group in _cgroups("memory"):
         for cap, usage in (("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes")):
@@ -78,7 +79,7 @@ def available_memory() -> float:
 
 
 def require_memory(n_bytes: int, what: str, advice: str, available: float | None = None) -> None:
-    """Refuse `what` if it needs more than `available` bytes (by default, the host's free memory)."""
+    """Raise a `TooLargeError` about `what` if it needs more than `available` bytes (by default, the host's free memory)."""
     if n_bytes <= UNCHECKED_BYTES:
         return
     available = available_memory() if available is None else available

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 ProgressOption = bool | Callable[[float], object] | None
-# Engines call this, from any thread, with the share of the whole job that they just finished.
+# Engines call this, from any thread, with the fraction of the whole job that they just finished.
 Advance = Callable[[float], None]
 
 
@@ -19,6 +19,8 @@ def part(advance: Advance, weight: float) -> Advance:
 
 
 class _Tally:
+    """Adds up the fractions, and reports the total."""
+
     def __init__(self, report: Callable[[float], object]) -> None:
         self._report, self._done, self._lock = report, 0.0, threading.Lock()
 

@@ -107,7 +107,7 @@ def run_tasks(
 ) -> None:
     """Call `work` on each task, on this thread and its helpers.
 
-    A long task is a generator that yields the share of the job that each step finished. After an error or
+    A long task is a generator that yields the fraction of the job that each step finished. After an error or
     Ctrl-C, the other threads stop at their next step.
     """
     queue = deque(tasks)

@@ -1,4 +1,4 @@
-"""Exact algebra on a user's formula of (xy, xx, yy, n)."""
+"""Exact algebra on a user's formula of (xy, xx, yy, n): it collects like terms, and proves symmetry."""
 
 import math
 from collections import Counter
@@ -43,7 +43,7 @@ def _collected(expression: Expression) -> Expression:
             return reduce(add, [*parts, float(term[4])] if term[4] or not parts else parts)
 
         def step(name: str, *terms: Value) -> Value:
-            """An array stands for a sum: the weights of the arguments, and a constant."""
+            """A linear term is an array: the weights of the four arguments, and a constant."""
             a, b = terms[0], terms[-1]
             if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
                 total = a + b if name == "add" else a - b if name == "subtract" else None
@@ -69,7 +69,7 @@ def _agrees_when_swapped(expression: Expression, leaf: Callable[..., Hashable], 
 
 
 def _node(name: str, *operands: Hashable) -> Hashable:
-    # A frozenset keeps its hash, which nested tuples would work out again and again.
+    # A frozenset caches its hash, which nested tuples would compute again and again.
     return frozenset([(name, frozenset(operands) if name in COMMUTATIVE else operands)])
 
 
@@ -84,7 +84,7 @@ ONE: Polynomial = frozenset([(frozenset(), Fraction(1))])
 
 
 class _Ratio(NamedTuple):
-    """Nothing is ever cancelled, since x/x is not 1 at 0."""
+    """A ratio of polynomials. Common factors are never cancelled, since x/x is not 1 at 0."""
 
     above: Polynomial
     below: Polynomial = ONE
@@ -134,12 +134,13 @@ def _step(name: str, *operands: _Ratio) -> _Ratio:
 
 
 def _larger_first(expression: Expression, xy: Symbol, xx: Symbol, yy: Symbol, n: Symbol) -> Value:
+    """The formula with xx and yy sorted, so that swapping them cannot change its rounding."""
     arguments = xy, xy.apply("maximum", xx, yy), xy.apply("minimum", xx, yy), n
     return fold(expression, _rules(xy.apply) | {"number": float, "argument": arguments.__getitem__})
 
 
 def tidied(expression: Expression) -> tuple[Expression, bool]:
-    """The formula as engines run it, and whether algebra shows it to be symmetric. It then is, to the last bit."""
+    """The formula as engines run it, and whether it is provably symmetric. If so, it also rounds symmetrically."""
     expression = _collected(expression)
     if _rounds_symmetrically(expression):
         return expression, True

@@ -42,7 +42,7 @@ _REWRITES: dict[str, Callable[..., Value]] = {
 
 
 class Symbol(NDArrayOperatorsMixin):
-    """A stand-in for a number that remembers the arithmetic done to it."""
+    """A placeholder for a number. Arithmetic on it is recorded in `tape`, which numbers the distinct steps."""
 
     def __init__(self, tape: dict[Step, int], *step: Any) -> None:
         self.tape, self.at = tape, tape.setdefault(step, len(tape))
@@ -77,7 +77,7 @@ class Symbol(NDArrayOperatorsMixin):
 
 
 def trace(function: Callable[..., Value], n_arguments: int) -> Expression:
-    """The steps that the result of `function` needs, each once, given its positional arguments."""
+    """Call `function` on `Symbol`s, and return the steps that its result depends on, without repeats."""
     tape: dict[Step, int] = {}
     arguments = [Symbol(tape, "argument", position) for position in range(n_arguments)]
     needed = {arguments[0]._lift(function(*arguments))}

@@ -1,7 +1,8 @@
 """The vector primitives of the `cpu` engine, as generic LLVM types that compile for any processor.
 
-A *plane* is 512 bits, one for each lane. A *counter* is a stack of planes that holds one binary number in each
-lane, least significant plane first. Arrays are addressed by flat element offsets, unchecked.
+A *plane* is 512 bits, one for each SIMD lane, and so for each library row of a block. A *counter* is a stack of
+planes that holds one binary number in each lane, least significant plane first. Arrays are addressed by flat element
+offsets, unchecked.
 """
 
 from typing import Any
