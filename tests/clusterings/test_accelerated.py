@@ -53,13 +53,15 @@ def little_room(gpu, monkeypatch):
         yield lambda n_bytes: pool.set_limit(pool.used_bytes() + n_bytes)
 
 
-@pytest.mark.parametrize("clusters", [400, 2000])
+@pytest.mark.parametrize("clusters", [200, 400, 2000])
 def test_a_table_on_a_nearly_full_gpu(gpu, little_room, clusters):
     a = np.arange(200_000) * clusters // 200_000
     b = np.roll(a, 7)
     labels = gpu.asarray(a), gpu.asarray(b)
     little_room(2_000_000)
     assert table_counts(compare_clusterings(*labels).table) == cell_counts(a, b)
+    kept = (a != 1) & (b != 1)
+    assert table_counts(compare_clusterings(*labels, ignore=1).table) == cell_counts(a[kept], b[kept])
 
 
 def test_normalising_on_a_nearly_full_gpu(gpu, little_room):
