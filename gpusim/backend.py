@@ -19,10 +19,11 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
+from .cards import Card, current_card
 from .runtime import limits
 
 Array = np.ndarray  # or a cupy.ndarray, which has no types of its own and is checked as this one
@@ -50,6 +51,10 @@ GPU_STARTUP_SECONDS = 1.0
 STAGED_BYTES = 128 << 20
 # What is kept or copied only for speed leaves the rest of the free memory to the job and to the user.
 SPARE_SHARE = 1 / 2
+# Asking a card for its free memory takes about as long as moving this much.
+UNCHECKED_CARD_BYTES = 1 << 20
+# "auto" wants this much room on a card beside the input and its layout, or else enough to take the input in pieces.
+WORKSPACE_BYTES, STREAMING_BYTES = 128 << 20, 1 << 30
 
 _gpu_started_in: int | None = None  # the process that holds the CUDA context
 _forgone_seconds = 0.0  # what a GPU that had already started would have saved so far
@@ -220,13 +225,16 @@ def flushes(array: Array) -> bool:
 
 @cache
 def _widening_kernel() -> Callable[[Array], Array]:
-    exact_cast = 'asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(narrow))'
-    return sys.modules["cupy"].ElementwiseKernel("float32 narrow", "float64 wide", exact_cast, "gpusim_widen")
+    # A subnormal float32 is its low 23 bits times 2**-149. This needs no PTX, so it also compiles under ROCm.
+    exact_cast = """
+        const int size = bits & 0x7fffffff;
+        wide = size >> 23 ? (double)__int_as_float(bits) : (bits < 0 ? -1 : 1) * 1.401298464324817e-45 * size"""
+    return sys.modules["cupy"].ElementwiseKernel("int32 bits", "float64 wide", exact_cast, "gpusim_widen")
 
 
 def widened(array: Array) -> Array:
     """The array as float64, with its subnormal values kept."""
-    return _widening_kernel()(array) if flushes(array) else array.astype(np.float64, copy=False)
+    return _widening_kernel()(array.view(np.int32)) if flushes(array) else array.astype(np.float64, copy=False)
 
 
 def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -256,9 +264,14 @@ def require_room(xp: Namespace, n_bytes: int, what: str, advice: str) -> None:
 
 def n_that_fit(xp: Namespace, count: int, bytes_each: int) -> int:
     """How many of `count` things may be held at once with `xp`, where taking them in parts is only slower."""
-    if count * bytes_each <= limits.UNCHECKED_BYTES:
+    if count * bytes_each <= (limits.UNCHECKED_BYTES if xp is np else UNCHECKED_CARD_BYTES):
         return count
     return int(min(count, SPARE_SHARE * free_memory(xp) / bytes_each))
+
+
+def card_chunk(xp: Namespace, most: int, bytes_each: int) -> int:
+    """How many elements to take at a time on a card: `most`, or fewer if they and their temporaries do not fit."""
+    return max(1, n_that_fit(xp, most, bytes_each))
 
 
 def fits(xp: Namespace, n_bytes: int) -> bool:
@@ -307,22 +320,34 @@ class Placement:
 HOST = Placement(np, np)
 
 
-def _repays_gpu(cpu_seconds: float, copied_bytes: float) -> bool:
-    """Whether a GPU is faster, copies included. It starts once the time that it would have saved covers that."""
+class Cost(NamedTuple):
+    """Estimates for a job on host input, by which "auto" chooses its device."""
+
+    cpu_seconds: float
+    card_seconds: Callable[[Card], float]
+    copied_bytes: float  # to the card and back
+    input_bytes: int
+
+
+def _repays_gpu(cost: Cost) -> bool:
+    """Whether the current GPU has room for the job and is faster, copies included.
+
+    Until CuPy has started the card is unknown. It starts once the time that a card could have saved covers that.
+    """
     global _forgone_seconds
-    saving = cpu_seconds - GPU_CALL_SECONDS - 2 * copied_bytes / COPY_BYTES_PER_SECOND
+    saving = cost.cpu_seconds - GPU_CALL_SECONDS - 2 * cost.copied_bytes / COPY_BYTES_PER_SECOND
     if saving <= 0:
         return False
     _forgone_seconds += saving
-    return bool(_gpu_started_in or _forgone_seconds > GPU_STARTUP_SECONDS) and not gpu_problem()
+    if not (_gpu_started_in or _forgone_seconds > GPU_STARTUP_SECONDS) or gpu_problem():
+        return False
+    cupy = sys.modules["cupy"]
+    room = min(2 * cost.input_bytes + WORKSPACE_BYTES, STREAMING_BYTES)
+    return cost.card_seconds(current_card(cupy)) < saving and fits(cupy, room)
 
 
-def place(device: DeviceOption, *arrays: Any, cpu_seconds: float = 0.0, copied_bytes: float = 0.0) -> Placement:
-    """Choose where to work on `arrays`.
-
-    For host input under "auto", a GPU is used when the job's estimated `cpu_seconds` well exceed the time to
-    move `copied_bytes` of input and output.
-    """
+def place(device: DeviceOption, *arrays: Any, cost: Cost | None = None) -> Placement:
+    """Choose where to work on `arrays`. Under "auto", host input goes to a GPU only if its `cost` says so."""
     name = device_name(device)
     cards = [array.device for array in arrays if on_device(array)]
     if cards:
@@ -332,7 +357,7 @@ def place(device: DeviceOption, *arrays: Any, cpu_seconds: float = 0.0, copied_b
             raise ValueError(f'device is "{name}", but the input is on cuda:{cards[0].id}; move it there first')
         cupy = sys.modules["cupy"]
         return Placement(np if name == "cpu" else cupy, cupy, cards[0])
-    if name == "auto" and _repays_gpu(cpu_seconds, copied_bytes):
+    if name == "auto" and cost and _repays_gpu(cost):
         name = "cuda"
     if name in ("auto", "cpu"):
         return HOST
@@ -342,7 +367,7 @@ def place(device: DeviceOption, *arrays: Any, cpu_seconds: float = 0.0, copied_b
 
 def residence(device: DeviceOption, n_bytes: int) -> str:
     """The device on which to keep `n_bytes` of host data that will serve many calls with this `device`."""
-    placement = place(device, cpu_seconds=math.inf)
+    placement = place(device, cost=Cost(math.inf, lambda card: 0, 0, 0))
     with placement.active():
         if placement is HOST or not fits(placement.xp, n_bytes):
             return "cpu"

@@ -168,6 +168,19 @@ class Metric:
         return enclosure(self._steps, (0.0, count), (xx, xx), (fewest, most), (n, n)).high
 
     @cached_property
+    def score_bounds(self) -> tuple[Expression, Expression]:
+        """From `(low, high, xx, yy, n, *parameters)`: the least and the greatest score, or NaN, of real rows whose
+        xy is from `low` to `high`. Searches on a GPU filter by them."""
+
+        def bound(end: int, low: Value, high: Value, xx: Value, yy: Value, n: Value, *parameters: Value) -> Value:
+            if self.bounded:  # every named score rises with xy
+                return self.formula((low, high)[end], xx, yy, n, *parameters)
+            return enclosure(self._steps, (low, high, True), (xx, xx), (yy, yy), (n, n))[end]
+
+        n_arguments = 5 + len(self.parameters)
+        return trace(partial(bound, 0), n_arguments), trace(partial(bound, 1), n_arguments)
+
+    @cached_property
     def compilable(self) -> bool:
         """Whether kernels round it as NumPy does."""
         return self.bounded or not any(step[0] in tracing.TRANSCENDENTAL for step in self._steps)

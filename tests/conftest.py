@@ -14,6 +14,7 @@ from gpusim import backend
 from gpusim.runtime import pricing
 
 EMULATED = "hostcuda" in sys.modules  # in an environment that tests/emulation/build has made
+EMULATED_CARDS = ["H100", "T4", "GTX 1650", "RTX 4060"]
 
 
 def pytest_addoption(parser):
@@ -57,9 +58,11 @@ def xp(request):
 
 @pytest.fixture(params=["cupy"])
 def gpu(request):
-    """CuPy alone. With the parameter "cupy-second", the second card is current: on the emulation, a Turing."""
-    cupy = array_module("cupy", request)
-    with cupy.cuda.Device(request.getfixturevalue("second_card") if "second" in request.param else None):
+    """CuPy alone. A parameter such as "cupy-T4" makes that card of the emulation current."""
+    cupy, model = array_module("cupy", request), request.param.partition("-")[2]
+    if model and not EMULATED:
+        pytest.skip("needs the host emulation")
+    with cupy.cuda.Device(EMULATED_CARDS.index(model) if model else None):
         yield cupy
 
 

@@ -30,7 +30,7 @@ WITHOUT_GPU = """
 import sys, gpusim
 from gpusim import backend
 assert gpusim.pairwise_similarity([[1, 1], [1, 0]])[0, 1] == 0.5 and "cupy" not in sys.modules
-assert backend.place("auto", cpu_seconds=1e6) is backend.HOST
+assert backend.place("auto", cost=backend.Cost(1e6, lambda card: 0, 0, 0)) is backend.HOST
 try:
     gpusim.tanimoto([1], [1], device="cuda")
 except RuntimeError as error:
@@ -61,7 +61,7 @@ def test_without_a_gpu_the_cpu_works_and_cuda_says_why_not(tmp_path, module, rea
 
 def test_a_forked_child_does_not_use_its_parents_gpu(monkeypatch):
     monkeypatch.setattr(backend, "_gpu_started_in", os.getpid() + 1)
-    assert backend.place("auto", X, cpu_seconds=1e6) is backend.HOST
+    assert backend.place("auto", X, cost=backend.Cost(1e6, lambda card: 0, 0, 0)) is backend.HOST
     with pytest.raises(RuntimeError, match="spawn"):
         gpusim.pairwise_similarity(X, device="cuda")
 
@@ -90,8 +90,8 @@ def test_an_unknown_device_is_named(monkeypatch):
 
 
 def test_auto_takes_the_gpu_only_where_it_wins(gpu, monkeypatch):
-    def chosen(**cost):
-        return backend.place("auto", X, **cost).xp
+    def chosen(cpu_seconds, copied_bytes=0):
+        return backend.place("auto", X, cost=backend.Cost(cpu_seconds, lambda card: 0, copied_bytes, 0)).xp
 
     monkeypatch.setattr(backend, "_gpu_started_in", None)
     monkeypatch.setattr(backend, "_forgone_seconds", 0.0)

@@ -179,7 +179,8 @@ def test_wide_sparse_bits_take_this_path(engine, monkeypatch):
     monkeypatch.setattr(vocabulary.Vocabulary, "split", lambda *given: splits.append(1) or split(*given))
     X = sparse.csr_array((narrow.data, narrow.indices * 300, narrow.indptr), (90, 45_000))
     same(pairwise_similarity(X), bit_matrix(bits, bits, "tanimoto"))
-    assert bool(splits) == (engine_name() != "gemm")  # without kernels, SciPy's product is faster
+    if engine is np:  # a card's kernels split nothing
+        assert bool(splits) == (engine_name() != "gemm")  # without kernels, SciPy's product is faster
     dense = X[:4].toarray()
     same(pairwise_similarity(dense, X, metric="cosine"), bit_matrix(bits[:4], bits, "cosine"))
     same(pairwise_similarity(X[:4], metric="modified_tanimoto"), bit_matrix(dense, dense, "modified_tanimoto"))

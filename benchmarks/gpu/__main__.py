@@ -64,7 +64,7 @@ def _steps(molecules: Path) -> Iterator[Step]:
     yield Step("large_inputs", [*pytest, "-m", "slow"], 1 / 4, no_card)
     yield Step("tests", [*pytest, *workers, "tests"], 1)
     sanitizer, ours = _sanitizer(), [f"--kernel-name=kne={file.stem}" for file in sorted(DIRECTORY.glob("*.cu"))]
-    files = [f"tests/cuda/test_{name}.py" for name in ("bits", "reals", "labels")]
+    files = [f"tests/cuda/test_{name}.py" for name in ("bits", "counts", "reals", "labels")]
     for tool in "memcheck", "racecheck", "synccheck":
         command = [str(sanitizer), f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no", *ours]
         command += [sys.executable, "-c", WITHOUT_POOL, *PYTEST, *files]

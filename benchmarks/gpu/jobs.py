@@ -16,6 +16,7 @@ from gpusim import Fingerprints, Vectors, backend
 from gpusim.container import Container
 from gpusim.fingerprints import CountFingerprints
 from gpusim.runtime import pricing
+from gpusim.runtime.threads import spans
 
 from .. import harness
 from ..harness import Row
@@ -23,9 +24,11 @@ from . import REHEARSAL, SKIPPED
 
 SIDE, QUERIES, LIBRARY, CLUSTERED, LABELS = 32_768, 100_000, 1_000_000, 500_000, 1_000_000_000
 COMPARED, REDUCED, SECONDS = 20_000, 50_000, 0.3
+REAL_QUERIES, REAL_WIDTH = 10_000, 768
 if REHEARSAL:
     SIDE, QUERIES, LIBRARY, CLUSTERED, LABELS = 128, 40, 500, 200, 4_000
     COMPARED, REDUCED, SECONDS = 1_500, 300, 0
+    REAL_QUERIES, REAL_WIDTH = 20, 48
 TARGET = "target for an H100"
 
 
@@ -126,22 +129,30 @@ def searches(molecules: Fingerprints) -> Iterator[Row]:
 def main_job(molecules: Fingerprints) -> Iterator[Row]:
     """The matrix, searches, Butina and a comparison. Each must equal the CPU's result, bit for bit."""
     host = molecules[:COMPARED]
+    yield from main_job_on(host, "tanimoto", (0.4, 0.6))
+    yield from main_job_on(_with_counts(host), "tanimoto", (0.4, 0.6))
 
-    def compared(rows: Fingerprints, device: str) -> list[Any]:
-        loose, tight = (gpusim.butina(rows, threshold=threshold, device=device) for threshold in (0.4, 0.6))
+
+def main_job_on(host: Container, metric: str, thresholds: tuple[float, float]) -> Iterator[Row]:
+    def compared(rows: Container, device: str) -> list[Any]:
+        loose, tight = (gpusim.butina(rows, threshold=each, metric=metric, device=device) for each in thresholds)
         return [loose.labels, tight.labels, gpusim.compare_clusterings(loose, tight, device=device).fowlkes_mallows]
 
-    def hits(rows: Fingerprints, device: str) -> list[Any]:
-        found = gpusim.threshold_search(rows, threshold=0.4, device=device)
+    def hits(rows: Container, device: str) -> list[Any]:
+        found = gpusim.threshold_search(rows, threshold=thresholds[0], metric=metric, device=device)
         return [found.indptr, found.indices, found.scores]
 
-    jobs = {
-        "matrix": lambda rows, device: [gpusim.pairwise_similarity(rows, device=device)],
-        "top 10": lambda rows, device: gpusim.top_k(rows, k=10, device=device),
-        "threshold 0.4": hits,
-        "Butina at 0.4 and 0.6, compared": compared,
+    kind = type(host).__name__
+    matrix = {
+        f"matrix of {kind}": lambda rows, device: [gpusim.pairwise_similarity(rows, metric=metric, device=device)]
     }
-    return _against_the_cpu(host, jobs)
+    jobs = {
+        f"top 10 of {kind}": lambda rows, device: gpusim.top_k(rows, k=10, metric=metric, device=device),
+        f"threshold {thresholds[0]} of {kind}": hits,
+        f"Butina of {kind} at {thresholds[0]} and {thresholds[1]}, compared": compared,
+    }
+    yield from _against_the_cpu(host, matrix, 1e-5 if isinstance(host, Vectors) else 0)  # each GEMM has its own order
+    yield from _against_the_cpu(host, jobs)
 
 
 def reductions(molecules: Fingerprints) -> Iterator[Row]:
@@ -159,28 +170,82 @@ def reductions(molecules: Fingerprints) -> Iterator[Row]:
     yield from _against_the_cpu(host, jobs, 1e-9)
 
 
-def counts(molecules: Fingerprints) -> Iterator[Row]:
-    """An FPS file has no counts, so each set bit gets a random one, 1.6 on average, as in Morgan fingerprints."""
-    from scipy.sparse import csr_array
+def histogram(molecules: Fingerprints) -> Iterator[Row]:
+    rows = _on_card(molecules, LIBRARY)
+    seconds = _time(lambda: gpusim.similarity_histogram(rows))
+    _require_equal(gpusim.similarity_histogram(rows)[0].sum(), np.array(LIBRARY * (LIBRARY - 1) // 2))
+    yield Row(f"histogram, {LIBRARY:,} against itself", seconds, TARGET, 3.0)
 
-    matrix = csr_array(_take(molecules, COMPARED).to_dense())
-    matrix.data = np.random.default_rng(0).geometric(1 / 1.6, matrix.nnz)
+
+def _with_counts(rows: Fingerprints) -> CountFingerprints:
+    """An FPS file has no counts, so each bit gets one for all rows: 1.6 on average, as in Morgan fingerprints."""
+    weights = np.random.default_rng(0).geometric(1 / 1.6, rows.n_bits).astype(np.uint8)
+    parts = (CountFingerprints.from_dense(rows[span].to_dense() * weights) for span in spans(len(rows), 1 << 14))
+    return CountFingerprints.concatenate(parts)
+
+
+def counts_against_bits(molecules: Fingerprints) -> Iterator[Row]:
+    queries, library = _on_card(molecules, QUERIES, LIBRARY), _on_card(molecules, LIBRARY)
+    as_bits = queries, library
+    as_counts = _with_counts(queries), _with_counts(library)
     jobs = {
-        "matrix of counts": lambda rows, device: [gpusim.pairwise_similarity(rows, device=device)],
-        "top 10 of counts": lambda rows, device: gpusim.top_k(rows, k=10, device=device),
+        f"top 10 of counts, {QUERIES:,} × {LIBRARY:,}": partial(gpusim.top_k, k=10),
+        f"threshold 0.7 of counts, {QUERIES:,} × {LIBRARY:,}": partial(gpusim.threshold_search, threshold=0.7),
+    }
+    expected = gpusim.top_k(as_counts[0][-8:].to("cpu"), as_counts[1].to("cpu"), k=10, device="cpu")[0]
+    _require_equal(gpusim.top_k(*as_counts, k=10)[0][-8:], expected)
+    for name, job in jobs.items():
+        yield Row(name, _time(partial(job, *as_counts)), "the same job on bits", _time(partial(job, *as_bits)), 1 / 2)
+
+
+def counts(molecules: Fingerprints) -> Iterator[Row]:
+    jobs = {
+        "top 10 cosine of counts": lambda rows, device: gpusim.top_k(rows, k=10, metric="cosine", device=device),
         "paired counts": lambda rows, device: [gpusim.paired_similarity(rows[:-1], rows[1:], device=device)],
     }
-    return _against_the_cpu(CountFingerprints.from_dense(matrix), jobs)
+    return _against_the_cpu(_with_counts(_take(molecules, COMPARED)), jobs)
+
+
+def _embeddings() -> tuple[Any, Vectors]:
+    """Gaussian queries and a library, on the card."""
+    xp, random = backend.require_gpu(), np.random.default_rng(0)
+    queries, library = (random.standard_normal((count, REAL_WIDTH), np.float32) for count in (REAL_QUERIES, LIBRARY))
+    return xp.asarray(queries), Vectors.assemble((backend.move(library, xp),), REAL_WIDTH)
+
+
+def real_searches(molecules: Fingerprints) -> Iterator[Row]:
+    (queries, library), search = _embeddings(), partial(gpusim.top_k, k=10, metric="cosine")
+    for found, expected in zip(search(queries, library), search(queries[-8:], library, device="cpu"), strict=True):
+        _require_equal(found[-8:], backend.to_host(expected))
+    for count, target in (REAL_QUERIES, 60e-3), (1, 1e-3):
+        seconds = _time(partial(search, queries[:count], library))
+        yield Row(f"top 10 cosine, {count:,} × {LIBRARY:,} × {REAL_WIDTH}", seconds, TARGET, target)
+
+
+def cosines_against_pytorch(molecules: Fingerprints) -> Iterator[Row]:
+    """Each side has prepared its library: PyTorch's is unit rows in float16. Its scores are not exact."""
+    import torch
+
+    queries, library = _embeddings()
+    unit = partial(torch.nn.functional.normalize, dim=1)
+    y = unit(_tensor(library.data)).half()
+
+    def tiled() -> Any:
+        return torch.cat([(rows @ y.T).topk(10).values for rows in unit(_tensor(queries)).half().split(1024)])
+
+    yield _race(
+        f"top 10 cosine, {REAL_QUERIES:,} × {LIBRARY:,} × {REAL_WIDTH}",
+        lambda: gpusim.top_k(queries, library, k=10, metric="cosine")[1],
+        "PyTorch float16 GEMM and topk",
+        tiled,
+        lambda ours, theirs: np.allclose(backend.to_host(ours), theirs.cpu().numpy(), rtol=0, atol=2e-3),
+        2,
+    )
 
 
 def vectors(molecules: Fingerprints) -> Iterator[Row]:
     host = Vectors(np.random.default_rng(0).standard_normal((QUERIES, 384), np.float32))
-    search = partial(gpusim.top_k, k=10, metric="cosine")
-    jobs = {
-        "top 10 cosine, one query": lambda rows, device: search(rows[:1], rows, device=device),
-        "top 10 cosine, a fiftieth as queries": lambda rows, device: search(rows[::50], rows, device=device),
-    }
-    yield from _against_the_cpu(host, jobs)
+    yield from main_job_on(host[: COMPARED // 4], "cosine", (0.15, 0.2))
     paired = partial(gpusim.paired_similarity, metric="cosine")
     jobs = {"paired cosine": lambda rows, device: [paired(rows[:-1], rows[1:], device=device)]}
     yield from _against_the_cpu(host, jobs, 1e-6)
@@ -286,8 +351,9 @@ def butina_against_nvmolkit(molecules: Fingerprints) -> Iterator[Row]:
     )
 
 
-_IN_ORDER = [matrix, searches, main_job, cosine, labels, counts, reductions, vectors, host_input]
-_IN_ORDER += [top_k_against_pytorch, labels_against_torchmetrics, matrix_against_nvmolkit, butina_against_nvmolkit]
+_IN_ORDER = [matrix, searches, real_searches, main_job, counts_against_bits, histogram, cosine, labels, counts]
+_IN_ORDER += [reductions, vectors, host_input, top_k_against_pytorch, cosines_against_pytorch]
+_IN_ORDER += [labels_against_torchmetrics, matrix_against_nvmolkit, butina_against_nvmolkit]
 GROUPS = {group.__name__: group for group in _IN_ORDER}
 
 

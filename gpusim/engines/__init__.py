@@ -14,10 +14,11 @@ from typing import TypeVar
 import numpy as np
 
 from ..backend import Array, to_host
+from ..rows import Vectors
 from ..runtime.progress import part
-from .base import Job
-from .choice import run
-from .gemm import Gemm, check_values
+from .base import FLOAT32, Job
+from .choice import plain_reals, run
+from .gemm import Gemm
 from .hits import Best, Emit, Hits
 from .placing import place
 from .tiles import Tiles, walk
@@ -36,6 +37,13 @@ def _parts(job: Job) -> Iterator[tuple[slice, slice, Job]]:
                 columns,
                 replace(job, x=x, y=y, advance=part(job.advance, len(x) * len(y) / len(job.x) / len(job.y))),
             )
+
+
+def check_values(job: Job) -> None:
+    """Raise now, with the user's row numbers, for values that a product would refuse. A side may be empty."""
+    for rows in (job.x,) if job.is_self else (job.x, job.y):
+        if isinstance(rows, Vectors) and len(rows) and not rows.all_bits:
+            plain_reals(alone := replace(job, x=rows, y=rows, is_self=True)).tiles(alone, FLOAT32)
 
 
 def fill(job: Job, out: Array) -> None:

@@ -14,6 +14,7 @@ from ..runtime.progress import Advance, silent
 FLOAT32: np.dtype = np.dtype(np.float32)
 FLOAT64: np.dtype = np.dtype(np.float64)
 MAX_BITS = (1 << 16) - 1  # the kernels count common bits in 16 bits
+MAX_HALF_WIDTH = 1 << 14  # for wider rows, the error of a float16 product leaves too many pairs in doubt
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class Job:
         """Whether the rows are count fingerprints, or bits so wide and sparse that they are best taken as those."""
         x, y = self.x, self.y
         return isinstance(x, CountFingerprints) or ((x.is_sparse or y.is_sparse) and are_bits(x) and are_bits(y))
+
+    @property
+    def multiplies_counts(self) -> bool:
+        """Whether xy is the dot product of counts, as for the cosine, in place of the sum of their minima."""
+        return isinstance(self.x, CountFingerprints) and self.metric.scale_free
 
     @property
     def is_sparse(self) -> bool:

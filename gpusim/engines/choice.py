@@ -51,6 +51,11 @@ def _engines(package: str) -> Callable[[Job, str], Engine]:
     return import_module(f"{__package__}.{package}").engine_for
 
 
+def plain_reals(job: Job) -> Engine:
+    """The engine for real rows that needs no Numba."""
+    return _engines("cuda")(job, "reals") if job.xp is not np and job.x.device == "cuda" else GEMM
+
+
 def run(job: Job, reduction: str, task: Callable[[Engine], Result], n_pairs: float | None = None) -> Result:
     """Give `task` the fastest engine for a job that scores `n_pairs` (by default, all its pairs)."""
     product, is_search = _product_of(job), reduction in SEARCHES

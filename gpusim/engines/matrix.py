@@ -62,7 +62,9 @@ def fill_matrix(tiles: Tiles, out: Array, mirror: Mirror = mirror_tile) -> None:
 
 def _from_card(tiles: Tiles, triangle: bool, mirrored: bool) -> Iterator[tuple[Place, CardArray]]:
     """The tiles of a matrix for the host. Mirrored ones are turned on the card, which does that far faster."""
-    for places in panels(tiles, squarish(tiles, DOWNLOAD_ENTRIES), triangle):
+    (height, width), (most_rows, most_columns) = squarish(tiles, DOWNLOAD_ENTRIES), tiles.shape()
+    shape = min(height, most_rows), min(width, most_columns)
+    for places in panels(tiles, shape, triangle):
         for place in places:
             rows, columns, _ = place
             _finish(tiles, rows, columns, scores := tiles.scores(rows, columns))

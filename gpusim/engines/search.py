@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .. import backend
 from ..backend import Array
 from ..runtime.threads import spans
 from .base import length
@@ -137,7 +138,8 @@ class _Leaders:
 
 def find_top_k(tiles: Tiles, k: int) -> Best:
     xp, n_x, (height, width) = tiles.xp, len(tiles.job.x), tiles.shape()
-    height = min(height, max(1, (HOST_STRIP_HITS if xp is np else DEVICE_STRIP_HITS) // k // tiles.grain) * tiles.grain)
+    n_hits = HOST_STRIP_HITS if xp is np else backend.card_chunk(xp, min(n_x * k, DEVICE_STRIP_HITS), 1024)
+    height = min(height, max(1, n_hits // k // tiles.grain) * tiles.grain) if n_hits < n_x * k else height
     width = max(width, min(COLUMNS_PER_HIT * k, tiles.widest(height)))
     strips = {rows.start: _Leaders(tiles, rows, k) for rows in spans(n_x, height)}
     indices, scores = xp.empty((n_x, k), np.int64), xp.empty((n_x, k), np.float64)

@@ -13,7 +13,7 @@ from .. import backend
 from ..backend import Array, Namespace
 from ..rows import Vectors
 from ..runtime.threads import get_num_threads, run_blas_tasks, run_tasks, spans
-from .base import Job, length, wait
+from .base import Job, length
 
 Shape = tuple[int, int]
 
@@ -112,6 +112,13 @@ class Tiles(ABC):
         flat = xp.flatnonzero(scores[active] >= floors[active, None])
         return active[flat // width] * width + flat % width
 
+    def histogram(self, edges: np.ndarray) -> tuple[Callable[[slice, slice], None], Array] | None:
+        """A faster way to count than from `scores`, if there is one: a function that counts a tile, and its counts.
+
+        After the bins' counts come that of the scores above them, and that of the infinite ones.
+        """
+        return None
+
     def exact_scores(self, rows: Array, columns: Array, found: Array) -> Array:
         """The float64 scores of single pairs, for which tiles gave `found`. They depend on the two rows alone."""
         return found
@@ -208,13 +215,22 @@ def walk(
             step()
         tiles.job.advance(1.0)
         return
+    queued: list[Any] = []
+
+    def keep_pace() -> None:
+        """Stay one tile ahead of a card, or progress would count tiles as they queue, and Ctrl-C leave them running."""
+        if tiles.xp is not np:
+            queued.append(tiles.xp.cuda.get_current_stream().record())
+            if len(queued) > 1:
+                queued.pop(0).synchronize()
+
     for places in panels(tiles, shape, triangle):
         steps = _InOrder()
 
         def work(numbered: tuple[int, Place], steps: _InOrder = steps) -> Iterator[float]:
             number, (rows, columns, share) = numbered
             steps.add(number, visit(rows, columns))
-            wait(tiles.xp)  # or progress would count tiles as they queue, and Ctrl-C would leave them running
+            keep_pace()
             yield share
 
         if calls_blas:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, flushes, namespace
+from ..backend import Array, Namespace, card_chunk, flushes, namespace, to_host
 from ..runtime.threads import spans
 
 WORD_BITS = 64
@@ -19,9 +19,14 @@ def n_words(n_bits: int) -> int:
     return -(-n_bits // WORD_BITS)
 
 
+def device_chunk(xp: Namespace, n_elements: int) -> int:
+    """How many of so many elements to take at a time on a card, with room for a few float64 copies."""
+    return card_chunk(xp, min(n_elements, DEVICE_CHUNK), 32)
+
+
 def row_chunks(array: Array, width: int) -> list[slice]:
     """Spans of the array's rows, for work that makes `width` temporary elements for each."""
-    chunk = HOST_CHUNK if namespace(array) is np else DEVICE_CHUNK
+    chunk = HOST_CHUNK if namespace(array) is np else device_chunk(namespace(array), array.shape[0] * width)
     return spans(array.shape[0], chunk // max(width, 1))
 
 
@@ -41,7 +46,7 @@ def as_bits(values: Array) -> Array | None:
 def pack(dense: Array) -> Array | None:
     """The words of a 2-D array, or None if it holds anything but 0 and 1."""
     xp, (n_rows, n_bits) = namespace(dense), dense.shape
-    if as_bits(dense[:1, :256]) is None:  # spares real vectors the allocation
+    if as_bits(to_host(dense[:1, :256])) is None:  # spares real vectors the allocation, and a card its launches
         return None
     words = xp.zeros((n_rows, n_words(n_bits)), np.uint64)
     n_bytes = -(-n_bits // 8)

@@ -29,15 +29,18 @@ def _raw(block: Array) -> Array:
 
 def _hashes(rows: Rows) -> np.ndarray:
     hashes, xp = np.empty(len(rows), np.uint64), backend.namespace(rows.anchor)
-    for span in spans(len(rows), (HOST_BYTES if xp is np else DEVICE_BYTES) * len(rows) // rows.nbytes):
+    n_bytes = HOST_BYTES if xp is np else backend.card_chunk(xp, min(rows.nbytes, DEVICE_BYTES), 12)
+    for span in spans(len(rows), n_bytes * len(rows) // rows.nbytes):
         if isinstance(part := rows[span], CountFingerprints):
             mixed = (part.keys + np.uint64(1)) * GOLDEN_RATIO
             sums = xp.concatenate([xp.zeros(1, np.uint64), ((mixed ^ mixed >> np.uint64(29)) * part.values).cumsum()])
             hashes[span] = backend.to_host(sums[part.indptr[1:]] - sums[part.indptr[:-1]])
         else:
             raw = _raw(part.arrays[0])
-            multipliers = (2 * xp.arange(raw.shape[1], dtype=np.uint64) + np.uint64(1)) ** 3 * GOLDEN_RATIO
-            hashes[span] = backend.to_host(raw @ multipliers if xp is np else (raw * multipliers).sum(axis=1))
+            multipliers = (2 * np.arange(raw.shape[1], dtype=np.uint64) + np.uint64(1)) ** 3 * GOLDEN_RATIO
+            hashes[span] = backend.to_host(
+                raw @ multipliers if xp is np else (raw * xp.asarray(multipliers)).sum(axis=1)
+            )
     return hashes
 
 

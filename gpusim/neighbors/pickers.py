@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from .. import backend, engines
 from ..backend import Array, Namespace
 from ..engines import Hits, Job
-from ..fingerprints import CountFingerprints
 from ..metrics import MetricOption
 from ..rows import Operands
 from ..runtime.progress import Advance, ProgressOption, part, reporting, silent
@@ -25,8 +24,8 @@ MIN_ROUND, MAX_LEADER_ROUND, MAX_MAXMIN_ROUND = 256, 4096, 750
 def _whole_set(operands: Operands, xp: Namespace, advance: Advance) -> Job:
     """The set against itself, checked, and copied to the GPU once if there is room for every round's subsets."""
     x = operands.x
-    is_dense = not (x.is_sparse or isinstance(x, CountFingerprints)) and x.anchor.dtype.isnative
-    if xp is not np and is_dense and not backend.on_device(x.anchor) and backend.fits(xp, 4 * x.nbytes):
+    can_move = not x.is_sparse and x.anchor.dtype.isnative
+    if xp is not np and can_move and not backend.on_device(x.anchor) and backend.fits(xp, 4 * x.nbytes):
         x = x.to("cuda")
     job = Job(x, x, True, operands.metric, xp, advance)
     engines.check_values(job)

@@ -58,7 +58,7 @@ def similarity_histogram(
     if is_self:
         resolved.require_symmetric("a histogram without Y, which counts each pair once,")
     n_pairs = len(x) * (len(x) - 1) // 2 if is_self else len(x) * len(y)
-    placement, bins = engines.place(device, operands), backend.as_scalar(bins)
+    placement, bins = engines.place(device, operands, dtype=dtype), backend.as_scalar(bins)
     edges = _both_signs(bins) if (is_number := isinstance(bins, Integral)) else _given_edges(bins)
     with placement.active(), reporting(progress, "histogram") as advance:
         job, counts = Job(x, y, is_self, resolved, placement.xp, advance), np.zeros(len(edges) - 1, np.int64)
@@ -87,7 +87,7 @@ def _is_signed(rows: Rows) -> bool:
     if not isinstance(rows, Vectors) or rows.all_bits or rows.data.dtype.kind in "bu":
         return False
     values = rows.data.data if rows.is_sparse else rows.data
-    return bool(values.size and values.min() < 0)
+    return rows.prepared("is signed", lambda _: bool(values.size and values.min() < 0))
 
 
 def _both_signs(bins: Integral) -> np.ndarray:
@@ -116,6 +116,11 @@ def _binned(edges: Array, scores: Array) -> Array:
 
 def _histogram(edges: np.ndarray, is_spaced: bool, tiles: Tiles) -> Array:
     job, xp = tiles.job, tiles.xp
+    if kernel := tiles.histogram(edges):
+        engines.walk(tiles, kernel[0], job.is_self)
+        counts = backend.to_host(kernel[1])
+        job.metric.require_finite(np.full(min(counts[-1], 1), np.inf))
+        return counts[:-2]
 
     def counted(count: Count) -> Array:
         total = xp.zeros(len(edges) - 1, np.int64)

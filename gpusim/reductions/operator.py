@@ -53,13 +53,14 @@ def _product(operands: Operands, transposed: bool, device: DeviceOption, progres
     V = backend.as_array(V, "V")
     if V.dtype.kind not in "biufc":
         raise TypeError(f"V must be a dense array of numbers, not of {V.dtype}")
-    placement, dtype = engines.place(device, operands, 2 * V.nbytes), np.result_type(operands.dtype, V.dtype)
+    dtype = np.result_type(operands.dtype, V.dtype)
+    precision = np.dtype(np.float32 if np.finfo(dtype).bits == 32 else np.float64)
+    placement = engines.place(device, operands, 2 * V.nbytes, dtype=precision)
     shape = len(operands.y if transposed else operands.x), *V.shape[1:]
     with placement.active(), reporting(progress, "product") as advance:
         if not (V.size and shape[0]):
             return placement.home.zeros(shape, dtype)
         job = Job(*operands[:4], placement.xp, advance)
-        precision = np.dtype(np.float32 if np.finfo(dtype).bits == 32 else np.float64)
         total = engines.reduce(job, precision, partial(_multiply, V.astype(dtype, copy=False), transposed))
         return placement.deliver(total.astype(dtype, copy=False).reshape(shape))
 

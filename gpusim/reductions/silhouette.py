@@ -49,7 +49,7 @@ def silhouette(
     if len(sizes) == 1:
         raise ValueError("labels has one cluster, and a silhouette compares a row's own cluster with the others")
     values, n_points = np.zeros(len(order), operands.dtype), int(sizes[sizes > 1].sum())
-    placement = engines.place(device, operands, n_pairs=len(order) * n_points)
+    placement = engines.place(device, operands, n_pairs=len(order) * n_points, dtype=operands.dtype)
     with placement.active(), reporting(progress, "silhouette") as advance:
         engines.check_values(Job(*operands[:4], placement.xp))
         if n_points:

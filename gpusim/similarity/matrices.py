@@ -153,7 +153,7 @@ def _matrix(
     target = None if out is None else _checked_out(out, shape, [X, Y, operands.x.anchor, operands.y.anchor])
     dtype = _score_dtype(dtype, target, operands.dtype)
     n_bytes = math.prod(shape) * dtype.itemsize
-    placement = engines.place(device, operands, n_bytes)
+    placement = engines.place(device, operands, n_bytes, dtype=dtype)
     with placement.active(), reporting(progress, "matrix") as advance:
         if target is None:
             backend.require_room(placement.home, n_bytes, f"a {n:,} × {len(operands.y):,} matrix", TOO_LARGE_ADVICE)

@@ -98,7 +98,8 @@ def score_pairs(
         xp, n_pairs = np if x.is_sparse or y.is_sparse else placement.xp, math.prod(shape)
         backend.require_room(placement.home, n_pairs * dtype.itemsize, f"a result of shape {shape}", "Pair fewer.")
         out = placement.home.empty(n_pairs, dtype)
-        for pairs in spans(n_pairs, PAIRS_AT_ONCE):
+        at_once = PAIRS_AT_ONCE if xp is np else backend.card_chunk(xp, min(n_pairs, PAIRS_AT_ONCE), 128)
+        for pairs in spans(n_pairs, at_once):
             sides = _pairing(x, x_shape, shape, pairs), _pairing(y, y_shape, shape, pairs)
             out[pairs] = placement.deliver(paired_scores(*sides, metric, xp))
         return out.reshape(shape)[()]

@@ -66,8 +66,8 @@ _RULES = {
 }
 
 
-def enclosure(expression: Expression, *arguments: tuple[Value, Value]) -> Interval:
-    """The formula's bounds with each argument within its range. No argument is negative."""
+def enclosure(expression: Expression, *arguments: tuple[Value, ...]) -> Interval:
+    """The formula's bounds, with each argument given as the fields of an `Interval`."""
     ranges = [Interval(*ends) for ends in arguments]
     with np.errstate(all="ignore"):
         return fold(expression, {**_RULES, "argument": ranges.__getitem__})

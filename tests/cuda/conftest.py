@@ -6,7 +6,8 @@ from gpusim.engines.cuda import launch, source
 def elementwise(formula, real):
     """The formula kernel with a C expression in place of a metric."""
     types = source.prelude(dict.fromkeys(["Dot", "Real", "Score"], real), None, False)
-    return launch.CudaKernel("apply_formula", f"{types}\n#define FORMULA {formula}")
+    macros = "".join(f"\n#define {name} 0" for name in ("CEILING", "LOWEST", "HIGHEST"))
+    return launch.CudaKernel("apply_formula", f"{types}{macros}\n#define FORMULA {formula}")
 
 
 @pytest.fixture

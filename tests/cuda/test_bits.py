@@ -8,16 +8,16 @@ from gpusim import Fingerprints, Tversky, backend
 from gpusim.backend import to_host
 from gpusim.engines import Job, matrix
 from gpusim.engines.choice import run
-from gpusim.engines.cuda import panels, threshold, top_k
-from gpusim.engines.cuda.engine import Cuda
+from gpusim.engines.cuda import bits, search, sides
+from gpusim.engines.cuda.engine import Bits
+from gpusim.engines.cuda.launch import formula_struct
 from gpusim.metrics import resolve
-from gpusim.runtime import limits
 
 from ..oracle import BIT_METRICS, bit_distances, bit_matrix, random_bits, ranking
 from .conftest import elementwise
 
 same = np.testing.assert_array_equal
-on_both_products = pytest.mark.parametrize("gpu", ["cupy", "cupy-second"], indirect=True)
+on_each_product = pytest.mark.parametrize("gpu", ["cupy", "cupy-T4", "cupy-GTX 1650"], indirect=True)
 
 
 def job_of(gpu, X, Y, metric, resident=True):
@@ -30,18 +30,18 @@ def job_of(gpu, X, Y, metric, resident=True):
 def check_matrix(job, expected, home):
     for dtype in np.float32, np.float64:
         out = home.empty(expected.shape, dtype)
-        Cuda().matrix(job, out)
+        Bits().matrix(job, out)
         same(to_host(out), expected.astype(dtype))
     if job.mirrored:
         upper = expected[np.triu_indices(len(expected), 1)]
         out = home.empty(upper.shape)
-        Cuda().matrix(job, out)
+        Bits().matrix(job, out)
         same(to_host(out), upper)
 
 
 def check_top_k(job, expected, k):
     best = ranking(expected, job.is_self)[:, :k]
-    indices, scores = map(to_host, Cuda().top_k(job, best.shape[1]))
+    indices, scores = map(to_host, Bits().top_k(job, best.shape[1]))
     same(indices, best)
     same(scores, np.take_along_axis(expected, best, 1))
 
@@ -49,7 +49,7 @@ def check_top_k(job, expected, k):
 def check_threshold(job, expected, floor):
     """Returns the batches' sizes."""
     batches = []
-    Cuda().threshold(job, floor, batches.append)
+    Bits().threshold(job, floor, batches.append)
     times_found = np.zeros(expected.shape, int)
     for rows, columns, scores in (map(to_host, batch) for batch in batches):
         same(scores, expected[rows, columns])
@@ -68,16 +68,16 @@ def check_all(gpu, X, Y=None, metric="tanimoto", k=3, floor=0.5):
 
 
 def test_bits_on_a_gpu_take_this_engine(gpu):
-    assert run(job_of(gpu, np.eye(2), None, "dice")[0], "top k", type) is Cuda
+    assert run(job_of(gpu, np.eye(2), None, "dice")[0], "top k", type) is Bits
 
 
-@on_both_products
+@on_each_product
 @pytest.mark.parametrize("width", [1, 33, 64, 167, 256, 257, 513, 881, 2048])
 def test_ragged_widths(gpu, width):
     check_all(gpu, random_bits(width, 41, width), random_bits(0, 70, width))
 
 
-@on_both_products
+@on_each_product
 @pytest.mark.parametrize(
     ("n_x", "n_y"), [(1, 1), (1, 1300), (2, None), (33, 63), (128, 128), (129, None), (290, 3), (270, None)]
 )
@@ -100,7 +100,8 @@ def test_pruning_drops_no_hit(gpu, metric, width):
 @pytest.mark.parametrize("sorting", [False, True])
 def test_any_k(gpu, monkeypatch, k, sorting):
     if sorting:
-        monkeypatch.setattr(top_k, "MAX_COUNTED_HITS", 0)
+        monkeypatch.setattr(search, "MAX_RANKED", 0)
+        monkeypatch.setattr(search, "MAX_SLOTS", 0)
     X, Y = random_bits(4, 5, 90), random_bits(5, 900, 90)
     check_top_k(job_of(gpu, X, Y, "tanimoto")[0], bit_matrix(X, Y, "tanimoto"), k)
 
@@ -125,12 +126,12 @@ def test_the_widest_counts(gpu, width):
     ("n_y", "metric"), [(None, "tanimoto"), (None, Tversky(0.75, 0.25)), (151, "tanimoto")], ids=str
 )
 def test_sets_larger_than_the_card(gpu, monkeypatch, resident, n_y, metric):
-    monkeypatch.setattr(limits, "UNCHECKED_BYTES", 0)
+    monkeypatch.setattr(backend, "UNCHECKED_CARD_BYTES", 0)
     monkeypatch.setattr(backend, "free_memory", lambda xp: 8 * 50 * 32 if resident else 8 * 150 * 32)
     X = random_bits(6, 301, 100)
     Y = n_y and random_bits(7, n_y, 100)
     (job, shares), expected = (job_of(gpu, X, Y, metric, resident), bit_matrix(X, X if Y is None else Y, metric))
-    assert len(list(panels.piece_pairs(job))) > 2
+    assert len(list(sides.piece_pairs(job, *bits.BitSearch(job).sides()))) > 2
     check_top_k(job, expected, 3)
     check_threshold(job, expected, 0.4)
     check_matrix(job, expected, gpu if resident else np)
@@ -139,8 +140,7 @@ def test_sets_larger_than_the_card(gpu, monkeypatch, resident, n_y, metric):
 
 @pytest.mark.parametrize("to_card", [False, True])
 def test_many_launches_and_tiles(gpu, monkeypatch, to_card):
-    monkeypatch.setattr(panels, "LAUNCH_PAIRS", {})
-    monkeypatch.setattr(panels, "OTHER_LAUNCH_PAIRS", 1)
+    monkeypatch.setattr(search, "STRIP_SECONDS", 0)
     monkeypatch.setattr(matrix, "DOWNLOAD_ENTRIES", 128 * 128)
     monkeypatch.setattr(matrix, "STORE_ENTRIES", 5000)
     X = random_bits(8, 300, 64)
@@ -154,7 +154,7 @@ def test_many_launches_and_tiles(gpu, monkeypatch, to_card):
 
 @pytest.mark.parametrize("n_y", [None, 400])
 def test_hits_come_in_bounded_batches(gpu, monkeypatch, n_y):
-    monkeypatch.setattr(threshold, "BATCH_HITS", 128 * 128)
+    monkeypatch.setattr(search, "BATCH_HITS", 128 * 128)
     X = random_bits(9, 300, 64)
     Y = n_y and random_bits(10, n_y, 64)
     job, shares = job_of(gpu, X, Y, "tanimoto")
@@ -165,7 +165,7 @@ def test_hits_come_in_bounded_batches(gpu, monkeypatch, n_y):
 def test_fingerprints_on_the_card_are_laid_out_once(gpu, monkeypatch):
     library = Fingerprints.from_dense(random_bits(11, 50, 64)).to("cuda")
     gpusim.top_k(library, k=1)
-    monkeypatch.setattr(panels, "ARRANGE", None)
+    monkeypatch.setattr(bits, "ARRANGE", None)
     same(to_host(gpusim.top_k(library, library, k=1, metric="tanimoto")[1]).ravel(), to_host(library.counts) > 0)
 
 
@@ -175,7 +175,7 @@ def test_the_short_division_is_ieee_division(gpu):
     numerators = random.integers(0, 1 << 19, (400, len(denominators))) >> random.integers(0, 20, (400, 1))
     for real in np.float32, np.float64:
         xy, yy = gpu.asarray(numerators, real), gpu.asarray(denominators, real)
-        arguments = {"xy": xy, "xx": yy, "yy": yy, "out": xy, "n": 0, "alpha": 0, "beta": 0}
+        arguments = {"xy": xy, "xx": yy, "yy": yy, "out": xy, "formula": formula_struct(resolve("dice"), 1)}
         kernel = elementwise("divide_counts(xy, yy)", real)
         kernel.launch_each(gpu, xy.size // 8, n_rows=len(xy), n_columns=len(yy), **arguments)
         same(to_host(xy), (numerators / denominators).astype(real))

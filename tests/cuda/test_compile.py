@@ -1,17 +1,12 @@
 """What NVIDIA's compiler makes of the kernels."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
-from gpusim import Tversky
+from gpusim import Metric, Tversky
 from gpusim.engines.cuda import source
-from gpusim.engines.cuda.formula import formula_kernel
 from gpusim.engines.cuda.launch import CudaKernel
-from gpusim.engines.cuda.threshold import threshold_kernel
-from gpusim.engines.cuda.tiles import matrix_kernel
-from gpusim.engines.cuda.top_k import top_k_kernel
+from gpusim.engines.cuda.tiles import formula_kernel, histogram_kernel
 from gpusim.metrics import METRICS, resolve
 
 from ..conftest import require_tool
@@ -28,18 +23,36 @@ def _compiler():
     require_tool(nvrtc.PROBLEM)
 
 
-def tile_kernels(metric):
-    job, distances = (SimpleNamespace(metric=m, x=np.empty((0, 2048))) for m in (metric, metric.as_distance()))
-    matrices = [matrix_kernel(job, SINGLE), matrix_kernel(job, DOUBLE), matrix_kernel(distances, DOUBLE)]
-    return [*matrices, threshold_kernel(job), top_k_kernel(job)]
+def tile_kernels(metric, tensor_cores=True):
+    variants = [(metric, SINGLE), (metric, DOUBLE), (metric.as_distance(), DOUBLE)]
+    matrices = [
+        CudaKernel.of("matrix", each, Real=each.arithmetic(dtype, 2048), Score=dtype, BIT_PRODUCT=tensor_cores)
+        for each, dtype in variants
+    ]
+    return matrices + [
+        CudaKernel.of("search_bits", metric, Keeper=keeper, BIT_PRODUCT=tensor_cores, SKETCHED=False)
+        for keeper in ("Batch", "BestHits")
+    ]
 
 
 def every_kernel():
-    others = [CudaKernel("arrange"), CudaKernel("rank"), formula_kernel(METRICS["cosine"], SINGLE, SINGLE, SINGLE)]
-    others += [formula_kernel(METRICS["tanimoto"].as_distance(), SINGLE, DOUBLE, DOUBLE)]
-    for a, b in (np.int32, np.int64), (np.int8, np.uint16):
-        others += [CudaKernel.of(name, A=a, B=b) for name in ("label_ranges", "count_pairs")]
-    return tile_kernels(METRICS["tanimoto"]) + others
+    tanimoto, custom = METRICS["tanimoto"], Metric(lambda xy, xx, yy, n: xy - (xx + yy) / 2)
+    others = [CudaKernel(name) for name in ("arrange", "rank", "sketch", "sum_counts")]
+    others += [
+        formula_kernel(tanimoto.as_distance(), SINGLE, DOUBLE, DOUBLE),
+        histogram_kernel(tanimoto, True, np.dtype(np.uint16), np.dtype(np.int32), SINGLE, SINGLE),
+        CudaKernel.of("search_bits", tanimoto, False, Keeper="BestHits", BIT_PRODUCT=True, SKETCHED=True),
+        CudaKernel.of("search_sums", tanimoto, False, Dot=np.uint32, Keeper="BestHits"),
+        CudaKernel.of("count_products", Dot=np.uint64),
+        CudaKernel.of("sum_pairs", X=np.float16, Y="Word", TERMS="dots"),
+        CudaKernel.of("score_pairs", tanimoto, False),
+    ]
+    for metric, keeper in (tanimoto, "BestHits"), (custom, "Batch"):
+        facts = {"BOUNDED": metric.bounded, "SCALE_FREE": False}
+        others += [CudaKernel.of("search_halves", metric, False, X=SINGLE, Y=np.float16, Keeper=keeper, **facts)]
+    others += [CudaKernel.of(name, X=SINGLE) for name in ("find_centre", "to_halves")]
+    others += [CudaKernel.of(name, A=np.int8, B=np.int64) for name in ("label_ranges", "count_pairs")]
+    return tile_kernels(tanimoto) + others
 
 
 def assert_spills_nothing(kernel, capability):
@@ -74,10 +87,11 @@ def test_hopper_runs_the_product_on_tensor_cores():
         assert "LDG.E.128" in code
 
 
-def test_turing_counts_bits_without_tensor_cores():
-    code = nvrtc.disassemble(nvrtc.compile_kernel(tile_kernels(METRICS["tanimoto"])[0], 75)[0])
-    assert "POPC" in code
-    assert "MMA" not in code
+@pytest.mark.parametrize("tensor_cores", [True, False], ids=["T4", "GTX 1650"])
+def test_turing_uses_its_tensor_cores_if_it_has_any(tensor_cores):
+    for kernel in tile_kernels(METRICS["tanimoto"], tensor_cores)[::4]:
+        code = nvrtc.disassemble(nvrtc.compile_kernel(kernel, 75)[0])
+        assert ("BMMA.88128.XOR.POPC" in code) == ("MMA" in code) == tensor_cores
 
 
 def test_the_compiler_fuses_no_multiply_with_an_add():

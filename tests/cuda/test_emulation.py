@@ -17,7 +17,7 @@ X = random_bits(0, 20, 300)
     [
         ("{%4, %5, %6, %7}", "{%4, %6, %5, %7}", "wrong results"),
         ("__syncthreads();\n        for_each", "for_each", "wrong results"),
-        ("min(right, end_column - 1)", "right", "outside the arrays of this card"),
+        ("y.totals[right]", "y.totals[right + 1024]", "outside the arrays of this card"),
         ("PITCH = WARP + 8", "PITCH = WARP - 2", "misaligned|outside a shared"),
         ("if (height <= 0) return;", "if (height <= lane()) return;", "wrong results|part of a warp"),
     ],

@@ -5,8 +5,9 @@ import pytest
 
 import gpusim
 from gpusim.backend import to_host
+from gpusim.engines.cuda.bits import ARRANGE
+from gpusim.engines.cuda.counts import SKETCH
 from gpusim.engines.cuda.labels import count_pairs
-from gpusim.engines.cuda.panels import ARRANGE
 
 from ..oracle import bit_matrix, random_bits, ranking
 
@@ -16,7 +17,8 @@ EXPECTED = bit_matrix(X, X, "tanimoto")
 
 def arguments(gpu):
     arrays = {"words": gpu.ones((2, 1), np.uint64), "order": gpu.arange(2), "panels": gpu.empty(512, np.uint64)}
-    return arrays | {"n_words": 1, "n_rows": 2, "depth": 1, "size": 512}
+    arrays |= {name: gpu.ones(384, np.int32) for name in ("set_bits", "totals", "facts")}
+    return arrays | {"n_words": 1, "n_rows": 2, "depth": 1, "n_padded": 128}
 
 
 def test_arguments_are_checked(gpu):
@@ -33,6 +35,17 @@ def test_arguments_are_checked(gpu):
     ]:
         with pytest.raises(error, match=message):
             ARRANGE.launch_each(gpu, 512, **good | change)
+
+
+def test_a_struct_is_checked_member_by_member(gpu):
+    rows = {"indptr": gpu.arange(2), "keys": gpu.ones(1, np.uint64), "values": gpu.ones(1, np.uint32)}
+    others = {"n_rows": 1, "log_bits": 8, "words": gpu.zeros(8, np.uint32)}
+    SKETCH.launch_warps(gpu, 1, rows=rows, **others)
+    assert np.bitwise_count(others["words"].get()).sum() == 1
+    with pytest.raises(TypeError, match="keys must be a CuPy array of uint64"):
+        SKETCH.launch_warps(gpu, 1, rows=rows | {"keys": gpu.ones(1)}, **others)
+    with pytest.raises(TypeError, match=r"rows takes \['indptr', 'keys', 'values'\]"):
+        SKETCH.launch_warps(gpu, 1, rows={}, **others)
 
 
 def test_an_array_on_another_card_is_refused(gpu, second_card):
@@ -57,6 +70,58 @@ def test_broken_kernels_warn_once_and_fall_back(gpu, sabotage, old, new, reason)
     np.testing.assert_array_equal(to_host(scores), EXPECTED)
     np.testing.assert_array_equal(to_host(gpusim.top_k(on_card, k=3)[0]), ranking(EXPECTED, True)[:, :3])
     assert len(gpusim.threshold_search(on_card, on_card, threshold=0.5).indices) == (EXPECTED >= 0.5).sum()
+
+
+def _listed(hits):
+    return hits.indptr, hits.indices, hits.scores
+
+
+REALS, COUNTS = np.random.default_rng(0).standard_normal((20, 9)), np.random.default_rng(0).poisson(0.5, (20, 30))
+JOBS = {
+    "top k": lambda rows: gpusim.top_k(rows, k=3),
+    "threshold": lambda rows: _listed(gpusim.threshold_search(rows, threshold=0.2)),
+    "top k of cosines": lambda rows: gpusim.top_k(rows, k=3, metric="cosine"),
+    "matrix": lambda rows: [gpusim.pairwise_similarity(rows)],
+    "histogram": gpusim.similarity_histogram,
+    "paired": lambda rows: [gpusim.paired_similarity(rows[1:], rows[:-1])],
+}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kernel", "job", "rows"),
+    [
+        ("HALF_SCALE / radius", "HALF_SCALE / radius / 2", "search_halves", "top k", REALS),
+        (
+            "scores[at] = hit.score;\n        return",
+            "scores[at] = 1;\n        return",
+            "search_halves",
+            "threshold",
+            REALS,
+        ),
+        ("first_id + hit.id", "first_id", "search_halves", "top k", REALS),
+        ("return {a * b, a * a,", "return {a * a, a * a,", "sum_pairs", "paired", REALS),
+        ("score(total[0],", "score(total[1],", "score_pairs", "paired", REALS),
+        ("(copies - 1)), 1u);", "(copies - 1)), 2u);", "histogram", "histogram", REALS),
+        ("xy += min(a, b)", "xy += a", "search_bits", "top k", COUNTS),
+        ("(Dot)min(a, y.values[at])", "a", "count_products", "matrix", COUNTS),
+        (
+            "score<double>(xy[column], xx,",
+            "score<double>(xy[column], 2 * xx,",
+            "search_sums",
+            "top k of cosines",
+            COUNTS,
+        ),
+        ("(double)min(p, q)", "p", "sum_counts", "paired", COUNTS),
+    ],
+    ids=lambda value: value if isinstance(value, str) and " = " not in value else "",
+)
+def test_each_kernel_checks_itself(gpu, sabotage, old, new, kernel, job, rows):
+    rows = gpusim.Vectors(rows) if rows is REALS else gpusim.CountFingerprints.from_dense(rows)
+    sabotage(old, new)
+    with pytest.warns(RuntimeWarning, match=f"{kernel} kernel gives wrong results"):
+        found = JOBS[job](rows.to("cuda"))
+    for ours, expected in zip(found, JOBS[job](rows), strict=True):
+        np.testing.assert_allclose(to_host(ours), expected, rtol=1e-14)
 
 
 def test_a_broken_label_kernel_is_not_used(gpu, sabotage):

@@ -10,9 +10,11 @@ from ...backend import Array
 from ...fingerprints import CountFingerprints, Fingerprints, bits
 from ...metrics import NamedMetric, Value
 from ...rows import Rows, Vectors
+from ...rows.counted import as_values
 from ...runtime.threads import checkpoint
 from ..base import FLOAT64, MAX_BITS, Job, length
 from ..engine import Engine
+from ..gemm import Gemm
 from ..gemm.steps import Steps
 from ..tiles import Shape, Tiles
 from .tails import LIST, POSITION_MASK, Index, Lists, Lookups
@@ -90,7 +92,7 @@ class CountTiles(Tiles):
         starts, stops = (places.searchsorted(lists + np.uint64(edge)) for edge in (columns.start, columns.stop))
         ends = (stops - starts).cumsum()
         row_starts = (indptr.searchsorted(xp.arange(entries.start, entries.stop), "right") - 1) * length(columns)
-        n_matches, step = int(ends[-1]), HOST_MATCHES if xp is np else DEVICE_MATCHES
+        n_matches, step = int(ends[-1]), HOST_MATCHES if xp is np else backend.card_chunk(xp, DEVICE_MATCHES, 96)
         for first in range(0, n_matches, step):
             checkpoint()
             matches = xp.arange(first, min(first + step, n_matches))
@@ -108,4 +110,7 @@ class OnCounts(Engine):
         self.engine, self.steps = engine, steps
 
     def tiles(self, job: Job, dtype: np.dtype) -> Tiles:
+        if job.multiplies_counts:
+            x, y = as_values(*counted(job))
+            return Gemm().tiles(replace(job, x=x, y=y), dtype)
         return CountTiles(job, dtype, self.engine, self.steps)

@@ -28,6 +28,8 @@ class FusedGemm(Gemm):
     steps = steps.CompiledSteps()
 
     def product(self, job: Job) -> type[Product]:
+        if job.metric.masked:
+            return super().product(job)
         return Scan if Scan.suits(job) else KernelProduct
 
 
@@ -49,4 +51,5 @@ def engine_for(job: Job, product: str) -> Engine:
     if product != "counts":
         return CPU if product == "bits" else FUSED_GEMM
     largest = max(rows.prepared("largest", lambda rows: int(rows.counts.max())) for rows in counted(job))
-    return CPU if job.metric.compilable and largest <= MAX_TOTAL else OnCounts(CPU, FUSED_GEMM.steps)
+    has_kernels = job.metric.compilable and largest <= MAX_TOTAL and not job.multiplies_counts
+    return CPU if has_kernels else OnCounts(CPU, FUSED_GEMM.steps)

@@ -1,15 +1,14 @@
 """The `cuda` engine: small kernels, in kernels/, that CuPy compiles on first use.
 
-`panels` lays bits out for the one tile loop, and `tiles`, `threshold` and `top_k` reduce it. `formula` finishes
-cuBLAS tiles of real vectors, and `labels` counts contingency tables. All go through `launch`.
+`bits`, `counts` and `reals` each lay out one kind of row, and multiply two `sides` of it. What follows a product is
+shared: `search` keeps the hits, and `tiles` applies the formula or counts a histogram. `pairs` sums listed pairs, and
+`labels` counts contingency tables. Every kernel goes through `launch`, and is compared with NumPy on first use.
 """
 
 from ..base import Job
-from ..counts import OnCounts
 from ..engine import Engine
-from .engine import Cuda
-from .reals import Reals
+from .engine import Bits, Counts, Reals
 
 
 def engine_for(job: Job, product: str) -> Engine:
-    return Cuda() if product == "bits" else OnCounts(Cuda(), Reals.steps) if product == "counts" else Reals()
+    return Bits() if product == "bits" else Counts() if product == "counts" else Reals()

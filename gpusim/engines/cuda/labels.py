@@ -10,7 +10,8 @@ import numpy as np
 
 from ... import backend
 from ...backend import Array
-from .launch import CudaKernel, multiprocessors, same
+from ...cards import current_card
+from .launch import CudaKernel, same
 
 THREADS = 512  # as in kernels/labels.cuh
 BLOCKS_PER_MULTIPROCESSOR = 3
@@ -31,7 +32,7 @@ def _applies(a: Any, b: Any) -> bool:
 
 def _launch(kernel: CudaKernel, a: Array, b: Array, **arguments: Any) -> None:
     xp = backend.namespace(a)
-    blocks = min(-(-len(a) // MIN_BLOCK_ITEMS), BLOCKS_PER_MULTIPROCESSOR * multiprocessors(xp))
+    blocks = min(-(-len(a) // MIN_BLOCK_ITEMS), BLOCKS_PER_MULTIPROCESSOR * current_card(xp).multiprocessors)
     a, b = xp.ascontiguousarray(a), xp.ascontiguousarray(b)
     kernel.launch(xp, blocks, THREADS, a=a, b=b, size=len(a), **arguments)
 

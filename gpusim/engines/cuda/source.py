@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from operator import add, mul
 from pathlib import Path
@@ -19,8 +19,10 @@ DIRECTORY = Path(__file__).with_name("kernels")
 OPTIONS = ("--std=c++17", "--fmad=false")
 FORMULA_ARGUMENTS = ("xy", "xx", "yy", "n", "alpha", "beta")
 CEILING_ARGUMENTS = ("count", "xx", "fewest", "most", *FORMULA_ARGUMENTS[3:])
+BOUND_ARGUMENTS = ("low", "high", *FORMULA_ARGUMENTS[1:])
 
 C_TYPES: dict[str, np.dtype] = {
+    "bool": np.dtype(bool),
     "signed char": np.dtype(np.int8),
     "unsigned char": np.dtype(np.uint8),
     "short": np.dtype(np.int16),
@@ -29,18 +31,24 @@ C_TYPES: dict[str, np.dtype] = {
     "unsigned": np.dtype(np.uint32),
     "long long": np.dtype(np.int64),
     "unsigned long long": np.dtype(np.uint64),
+    "struct Half": np.dtype(np.float16),
     "float": np.dtype(np.float32),
     "double": np.dtype(np.float64),
 }
 _C_NAMES = {dtype: name for name, dtype in C_TYPES.items()}
+# Other names for an array's elements.
+C_TYPES |= {"Half": np.dtype(np.float16), "struct Word": np.dtype(np.uint64), "float4": np.dtype(np.float32)}
 
 MAX_DIVIDED_COUNT = 1 << 19  # for `divide_counts` in formula.cuh
 
 
 class Parameter(NamedTuple):
+    """A kernel's parameter, or a member of one."""
+
     name: str
-    dtype: np.dtype
-    is_array: bool
+    dtype: np.dtype  # of a number, or of an array's elements; for a struct, its layout
+    is_array: bool = False
+    members: tuple["Parameter", ...] = ()
 
 
 class _Term(NamedTuple):
@@ -87,15 +95,30 @@ def _printed(expression: Expression, names: tuple[str, ...], most: float) -> str
     return f"[&] {{ {' '.join(lines)} return {result}; }}()"
 
 
-def prelude(types: Mapping[str, Any], metric: Metric | None, on_bits: bool) -> str:
-    """The definitions that make one variant of a kernel."""
-    lines = [f"typedef {_C_NAMES[np.dtype(dtype)]} {alias};" for alias, dtype in types.items()]
-    if metric is not None:
-        most = MAX_BITS if on_bits and metric.bounded else math.inf  # `divide_counts` cannot divide by 0
-        score = _printed(metric.expression, FORMULA_ARGUMENTS, most)
-        if metric.bounded and not (on_bits and metric.single_division):
-            score = "clip({}, {}, {})".format(score, *metric.bounds)
-        lines += [f"#define FORMULA {score}", f"#define CEILING {_printed(metric.ceiling, CEILING_ARGUMENTS, most)}"]
+def _formula_macros(metric: Metric, on_bits: bool) -> dict[str, str]:
+    """Those of formula.cuh."""
+    most = MAX_BITS if on_bits and metric.bounded else math.inf  # `divide_counts` cannot divide by 0
+    lowest, highest = (_printed(bound, BOUND_ARGUMENTS, math.inf) for bound in metric.score_bounds)
+    scores = {"FORMULA": _printed(metric.expression, FORMULA_ARGUMENTS, most), "LOWEST": lowest, "HIGHEST": highest}
+    if metric.bounded and not (on_bits and metric.single_division):
+        bounds = ", ".join(_number(bound).text for bound in metric.bounds)
+        scores = {name: f"clip({text}, {bounds})" for name, text in scores.items()}
+    return scores | {"CEILING": _printed(metric.ceiling, CEILING_ARGUMENTS, most)}
+
+
+def prelude(settings: Mapping[str, Any], metric: Metric | None, on_bits: bool) -> str:
+    """The definitions that make one variant of a kernel.
+
+    A setting in capitals is a macro. Any other is a type: a dtype, or the name of one of the kernels' structs.
+    """
+    lines = []
+    for name, value in {**settings, **(_formula_macros(metric, on_bits) if metric else {})}.items():
+        if len(name) > 1 and name.isupper():
+            lines.append(f"#define {name} {int(value) if isinstance(value, bool) else value}")
+        else:
+            lines.append(
+                f"typedef {f'struct {value}' if isinstance(value, str) else _C_NAMES[np.dtype(value)]} {name};"
+            )
     return "\n".join(lines)
 
 
@@ -115,8 +138,27 @@ def body(name: str) -> str:
 
 
 def parameters(name: str, text: str) -> list[Parameter]:
-    """What the kernel `name` takes, read from its own declaration."""
-    types = C_TYPES | {alias: C_TYPES[c] for c, alias in re.findall(r"^typedef (.+) (\w+);", text, re.M)}
+    """What the kernel `name` takes, read from its own declaration.
+
+    A struct that it takes has its data first, up to an empty line, and may be a template over one type T.
+    """
+    text = re.sub(r"\s*//.*", "", text)
+    aliases = {alias: c for c, alias in re.findall(r"^typedef (.+) (\w+);", text, re.M)}
+
+    def declared(declaration: str) -> Iterator[Parameter]:
+        """From "const int *a, *b" or the like."""
+        found = re.fullmatch(r"\s*(?:const )?([\w <>]+?)(\*? \*?\w+(?:, \*?\w+)*)\s*", declaration)
+        assert found, declaration
+        kind = aliases.get(found[1]) or found[1]
+        for star, variable in re.findall(r"(\*?) ?(\w+)", found[2]):
+            yield Parameter(variable, C_TYPES[kind], bool(star)) if kind in C_TYPES else struct(variable, kind)
+
+    def struct(variable: str, kind: str) -> Parameter:
+        kind, _, argument = kind.removeprefix("struct ").removesuffix(">").partition("<")
+        (data,) = re.findall(rf"^struct {kind} {{\n(.*?);\n(?:\n|}};)", text, re.M | re.S)
+        members = tuple(member for line in re.sub(r"\bT\b", argument, data).split(";") for member in declared(line))
+        layout = [(member.name, np.uintp if member.is_array else member.dtype) for member in members]
+        return Parameter(variable, np.dtype(layout, align=True), members=members)
+
     (declaration,) = re.findall(rf"__global__ [^{{;]*?\b{name}\((.*?)\)", text, re.S)
-    found = re.findall(r"\s*(?:const )?([\w ]+?)(\*?) (\w+)(?:,|$)", declaration)
-    return [Parameter(parameter, types[c], bool(star)) for c, star, parameter in found]
+    return [parameter for part in declaration.split(",") for parameter in declared(part)]

@@ -4,18 +4,15 @@
 scores, by `steps` that the compiled engines can replace.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
-from ...rows import Vectors
 from ..base import FLOAT32, FLOAT64, Job
 from ..engine import Cut, Engine
 from .masked import MaskedProduct
 from .product import Product
 from .steps import Steps
 
-__all__ = ["Gemm", "Product", "check_values"]
+__all__ = ["Gemm", "Product"]
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 32, 2048
 
@@ -34,10 +31,10 @@ class Gemm(Engine):
     steps = Steps()
 
     def product(self, job: Job) -> type[Product]:
-        return Product
+        return MaskedProduct if job.metric.masked else Product
 
     def tiles(self, job: Job, dtype: np.dtype, for_search: bool = False) -> Product:
-        return (MaskedProduct if job.metric.masked else self.product(job))(job, dtype, self.steps, for_search)
+        return self.product(job)(job, dtype, self.steps, for_search)
 
     def filter(self, job: Job, cut: Cut) -> Product:
         product = self.tiles(job, FLOAT32, for_search=True)
@@ -46,10 +43,3 @@ class Gemm(Engine):
         if product.dtype == FLOAT64 or _leaves_few_in_doubt(product, cut):
             return product
         return self.tiles(job, FLOAT64, for_search=True)
-
-
-def check_values(job: Job) -> None:
-    """Raise now, with the user's row numbers, for values that a product would refuse. A side may be empty."""
-    for rows in (job.x,) if job.is_self else (job.x, job.y):
-        if isinstance(rows, Vectors) and len(rows) and not rows.all_bits:
-            Gemm().tiles(replace(job, x=rows, y=rows, is_self=True), FLOAT32)

@@ -87,8 +87,9 @@ class Operand:
             with np.errstate(all="ignore"):  # values out of range are what we are looking for
                 values[span] = compute(span if rows is None else rows[span])
 
-        chunk = 4 * bits.HOST_CHUNK if self.xp is np else bits.DEVICE_CHUNK // 4
-        tasks = spans(n_rows, chunk // max(1, min(self.width, FEATURE_CHUNK)))
+        width = max(1, min(self.width, FEATURE_CHUNK))
+        chunk = 4 * bits.HOST_CHUNK if self.xp is np else bits.device_chunk(self.xp, n_rows * width)
+        tasks = spans(n_rows, chunk // width)
         run_tasks(fill, tasks, threads=None if self.xp is np else 1)
         return values
 

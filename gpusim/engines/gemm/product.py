@@ -1,5 +1,6 @@
 """Scores of a tile of pairs: a matrix product, then the formula over broadcast norms."""
 
+import math
 from collections.abc import Callable
 from copy import copy
 from functools import partial
@@ -20,6 +21,7 @@ from .steps import INTEGER_NORM, Steps, clipped, row_sums
 # The side of a square tile. On the host it shrinks as threads multiply, to bound their memory together.
 HOST_TILE, DEVICE_TILE = 752, 8192
 HOST_WORKSPACE_BYTES = 160e6
+DEVICE_ENTRY_BYTES = 24  # a float64, and what a reduction makes of it
 # With fewer rows on a side, or features, converting them to integers costs more than it saves.
 MIN_INTEGER_ROWS, MIN_INTEGER_FEATURES = 12, 32
 # The margin of a user's formula on reals, as a share of its size. It allows for the root of a difference.
@@ -46,7 +48,8 @@ class Product(Tiles):
         super().__init__(job, self.precision.work if for_search else dtype, sides[0].xp)
         self.x, self.y, self.steps, self.metric = sides[0], sides[-1], steps, job.metric
         self.n_features = max(1, self.x.width)  # rows of no features score as zero rows do
-        self.norms = [side.norms.astype(self.precision.work) for side in (self.x, self.y)]
+        norms = [side.norms.astype(self.precision.work) for side in sides]
+        self.norms = [norms[0], norms[-1]]
         self.scaled = not self.metric.scale_free and any(side.exponents is not None for side in sides)
         self.margin = self.precision.error if self.metric.bounded else self._formula_margin()
         self._units: list[Array] | None = None  # what each row is rounded to multiples of, for `integer_dots`
@@ -95,6 +98,10 @@ class Product(Tiles):
             side, threads = HOST_TILE, get_num_threads()
             while side > 32 and threads * 8 * side * (4 * side + 2 * width) > HOST_WORKSPACE_BYTES:
                 side = side * 3 // 4
+        elif (n_entries := min(n_x * n_y + (n_x + n_y) * width, 8 * side * side)) > side:
+            # A tile takes up to 8 side² entries, with its two blocks of rows.
+            room = backend.card_chunk(self.xp, n_entries, DEVICE_ENTRY_BYTES)
+            side = side if room == n_entries else max(1, min(math.isqrt(room // 8), room // (4 * max(width, 1))))
 
         def longest(other: int) -> int:
             """Against few rows a tile can be long, as far as the block that it converts allows."""
@@ -173,7 +180,7 @@ class Product(Tiles):
 
     def _gathered_values(self) -> int:
         """How many to take from each side at once."""
-        return 1 << 16 if self.xp is np else 1 << 24
+        return 1 << 16 if self.xp is np else backend.card_chunk(self.xp, 1 << 24, 48)
 
     def _gathered_sums(self, rows: Array, columns: Array, features: slice) -> Array:
         return self._pair_sums(self.x.block(rows, features, FLOAT64), self.y.block(columns, features, FLOAT64))

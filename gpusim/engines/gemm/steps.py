@@ -53,7 +53,8 @@ class Steps:
         `out` may be `xy` on a GPU, or a tile of a larger matrix on the host; the other arrays are C-contiguous.
         """
         # On the host, a few rows at a time keep the temporaries in cache.
-        step = (1 << 15) // len(yy) if isinstance(xy, np.ndarray) else (1 << 22) // len(yy)
-        for rows in spans(len(xx), step):
+        xp = backend.namespace(xy)
+        step = 1 << 15 if xp is np else backend.card_chunk(xp, min(xy.size, 1 << 22), 64)
+        for rows in spans(len(xx), step // len(yy)):
             with np.errstate(over="ignore"):  # a user's score may not fit float32, which is refused later
                 out[rows] = clipped(metric, xy[rows].astype(xx.dtype, copy=False), xx[rows, None], yy, n)

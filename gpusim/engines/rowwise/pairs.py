@@ -130,7 +130,7 @@ def _all_sums(x: Pairing, y: Pairing, metric: Metric, xp: Namespace, compiled: b
     width, row_size = x.rows.shape[1], max(_row_size(x.rows, y.rows), _row_size(y.rows, x.rows))
     is_dense = all(isinstance(side.rows, Vectors) and not side.rows.is_sparse for side in (x, y))
     in_cache = xp is np and not (compiled or x.rows.is_sparse or y.rows.is_sparse)
-    size = ARRAY_TILE if in_cache else KERNEL_TILE if xp is np else bits.DEVICE_CHUNK // 8
+    size = ARRAY_TILE if in_cache else KERNEL_TILE if xp is np else bits.device_chunk(xp, len(x) * row_size)
     size *= 4 if in_cache and metric.masked else 1  # those are not widened
     parts = spans(width, min(size, MAX_PART) if xp is np else size) if is_dense else [slice(0, width)]
     totals = xp.empty((len(parts), 4, len(x)))
@@ -205,10 +205,27 @@ def _mend(totals: Array, x: Pairing, y: Pairing, metric: Metric, xp: Namespace) 
             totals[which, pairs] = values
 
 
+def _by_card_kernels(x: Pairing, y: Pairing, metric: Metric, xp: Namespace) -> Array | None:
+    from ..cuda.pairs import Taken, pair_scores
+
+    def on_card(side: Pairing) -> Taken:
+        rows = side.rows.without_ids()
+        if isinstance(side.taken, np.ndarray) and rows.device == "cuda":
+            return Taken(rows, xp.asarray(side.taken, np.int64))
+        return Taken(
+            (rows if len(side) == len(rows) and isinstance(side.taken, slice) else rows[side.taken]).to("cuda")
+        )
+
+    copied = sum(len(side) * side.rows.nbytes // len(side.rows) for side in (x, y) if side.rows.device == "cpu")
+    return pair_scores(on_card(x), on_card(y), metric) if backend.fits(xp, copied + 64 * len(x)) else None
+
+
 def paired_scores(x: Pairing, y: Pairing, metric: Metric, xp: Namespace) -> Array:
     """The float64 score of each of one or more pairs."""
     if not x.rows.shape[1]:
         return xp.zeros(len(x))
+    if xp is not np and (scores := _by_card_kernels(x, y, metric, xp)) is not None:
+        return scores
     plain, compiled = (partial(_all_sums, x, y, metric, xp, choice) for choice in (False, True))
     dtypes = [side.rows.data.dtype for side in (x, y) if isinstance(side.rows, Vectors)]
     if xp is np and not (x.rows.is_sparse or y.rows.is_sparse) and all(dtype.itemsize <= 8 for dtype in dtypes):

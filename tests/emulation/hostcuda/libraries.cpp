@@ -173,7 +173,7 @@ static T block_sum(const T* x, size_t size) {
 
 void cub_device_segmented_reduce(void*, size_t&, void* x, void* y, int count, int size, CUstream_st* stream, int op,
                                  int type) {
-    typed(stream, "reduce", type, [=]<typename T>(T) {
+    typed(stream, "cub_reduce", type, [=]<typename T>(T) {
         const T* values = items<T>(x, (size_t)count * size);
         if (op == ARGMIN || op == ARGMAX) return void(*items<int>(y, 1) = extreme(values, size, op == ARGMIN));
         T* results = items<T>(y, count);
@@ -187,7 +187,7 @@ void cub_device_reduce(void* space, size_t& bytes, void* x, void* y, int size, C
 }
 
 void cub_device_scan(void*, size_t&, void* x, void* y, int size, CUstream_st* stream, int op, int type) {
-    typed(stream, "scan", type, [=]<typename T>(T) {
+    typed(stream, "cub_scan", type, [=]<typename T>(T) {
         const T* values = items<T>(x, size);
         const auto step = [=](T a, T b) { return op == CUMSUM ? a + b : a * b; };
         std::partial_sum(values, values + size, items<T>(y, size), step);
@@ -196,7 +196,7 @@ void cub_device_scan(void*, size_t&, void* x, void* y, int size, CUstream_st* st
 
 void cub_device_histogram_even(void*, size_t&, void* x, void* y, int levels, int low, int high, size_t size,
                                CUstream_st* stream, int type) {
-    typed(stream, "histogram", type, [=]<typename T>(T) {
+    typed(stream, "cub_histogram", type, [=]<typename T>(T) {
         const T* values = items<T>(x, size);
         s64* counts = items<s64>(y, levels - 1);
         std::fill_n(counts, levels - 1, 0);

@@ -5,8 +5,7 @@ constexpr int ROWS_PER_THREAD = 8;
 // out[i][j] = formula(xy[i][j], xx[i], yy[j]), where `out` may be `xy`. A thread takes a few rows of one
 // column.
 extern "C" __global__ void apply_formula(const Dot* xy, const Real* xx, int n_rows, const Real* yy,
-                                         int n_columns, double n, double alpha, double beta, Score* out) {
-    const Formula formula(n, alpha, beta);
+                                         int n_columns, Formula formula, Score* out) {
     const long long first = thread_in_grid() / n_columns * ROWS_PER_THREAD,
                     column = thread_in_grid() % n_columns;
     Real dots[ROWS_PER_THREAD];
@@ -16,5 +15,5 @@ extern "C" __global__ void apply_formula(const Dot* xy, const Real* xx, int n_ro
 #pragma unroll
     for (int at = 0; at < ROWS_PER_THREAD; ++at)
         if (first + at < n_rows)
-            out[(first + at) * n_columns + column] = formula(dots[at], xx[first + at], yy[column]);
+            out[(first + at) * n_columns + column] = formula.score(dots[at], xx[first + at], yy[column]);
 }

@@ -11,3 +11,11 @@
 #include "primitives.cuh"
 
 constexpr int PANEL_ROWS = 16, BAND_ROWS = 64, LANES_PER_ROW = 4, GROUPS = WARP / LANES_PER_ROW;
+
+// One side of a product. The last three arrays are padded to a whole block too.
+struct Panels {
+    const unsigned long long* bits;  // of the rows from `first` on
+    int first, depth;
+    const int *set_bits, *totals;  // a row's xx is its total: its set bits, or for a sketch, its counts' sum
+    const int* ids;                // each row's number before sorting
+};

@@ -10,7 +10,6 @@ struct Hit {
     }
 };
 
-__device__ inline double infinity() { return __longlong_as_double(0x7ff0000000000000ll); }
 __device__ inline Hit worst_hit() { return {-infinity(), -1}; }
 __device__ inline Hit best_hit() { return {infinity(), -1}; }
 
@@ -20,6 +19,8 @@ struct HitList {
     int* ids;
 
     __device__ Hit operator[](long long at) const { return {scores[at], ids[at]}; }
+
+    __device__ HitList from(long long at) const { return {scores + at, ids + at}; }
 
     __device__ void set(int at, Hit hit) const { scores[at] = hit.score, ids[at] = hit.id; }
 
