@@ -244,7 +244,8 @@ def _overlaps(first: Stack, second: Stack) -> Array:
 
 
 def _pairs_within(counts: Array, n_items: np.ndarray) -> np.ndarray:
-    squares = backend.namespace(counts).einsum("ij,ij->i", counts, counts)
+    # CuPy's einsum would run a tiled matrix product for each row.
+    squares = (counts * counts).sum(axis=1) if backend.on_device(counts) else np.einsum("ij,ij->i", counts, counts)
     return backend.to_host(squares - counts.sum(axis=1)) // 2
 
 
