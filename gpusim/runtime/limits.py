@@ -79,7 +79,7 @@ def available_memory() -> float:
 
 
 def require_memory(n_bytes: int, what: str, advice: str, available: float | None = None) -> None:
-    """Raise a `TooLargeError` about `what` if it needs more than `available` bytes (by default, the host's free memory)."""
+    """Raise a `TooLargeError` if `what` needs more than `available` bytes (by default, the host's free memory)."""
     if n_bytes <= UNCHECKED_BYTES:
         return
     available = available_memory() if available is None else available

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 ENGINES = ("auto", "gemm", "cpu", "cuda")
 STARTUP_SECONDS = 0.4  # to import Numba and load the first kernel
-LATER_SHARE = 0.1  # of that time, to load each later one
+LATER_SHARE = 0.05  # of that time, to load each later one
 
 _numpy_seconds: dict[Hashable, float] = {}
 _in_use: set[Hashable] = set()

@@ -17,7 +17,7 @@ def jobs_on_numpy(kind, seconds, **options):
 def test_jobs_run_on_numpy_until_they_add_up_to_the_time_of_loading():
     assert jobs_on_numpy("a", 0.03) == 13  # the 14th passes 0.4 s
     assert jobs_on_numpy("a", 0) == 0
-    assert jobs_on_numpy("b", 0.003) == 13  # Numba is imported now
+    assert jobs_on_numpy("b", 0.003) == 6  # Numba is imported now
     assert jobs_on_numpy("c", 0.03, is_custom=True) == 13
 
 
