@@ -25,6 +25,7 @@ import numpy as np
 
 from .cards import Card, current_card
 from .runtime import limits
+from .runtime.threads import blas_call
 
 Array = np.ndarray  # or a cupy.ndarray, which has no types of its own and is checked as this one
 CardArray = Any  # where code calls what only a cupy.ndarray has
@@ -240,11 +241,23 @@ def widened(array: Array) -> Array:
 def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
     """`a @ b.T` for float32 or float64 matrices, in their full precision."""
     xp = namespace(a)
-    if xp is np or a.dtype != np.float32 or not (a.size and b.size):
+    if xp is np:
+        with blas_call(len(a) * b.size, a.size + b.size):
+            return np.matmul(a, b.T, out=out)
+    if a.dtype != np.float32 or not (a.size and b.size):
         return xp.matmul(a, b.T, out=out)
     # CUPY_TF32=1 cuts the inputs of cupy.matmul to 11 bits, but leaves plain SGEMM alone.
     out = xp.empty((len(a), len(b)), np.float32) if out is None else out
     return import_module("cupy.cublas").gemm("N", "T", a, b, out)
+
+
+def row_dots(a: Array, b: Array) -> Array:
+    """The dot product of each row of `a` with the same row of `b`, or of two 1-D NumPy arrays."""
+    if a.ndim > 1 and not type(a) is type(b) is np.ndarray:
+        return (a * b).sum(axis=1)
+    with blas_call(a.shape[-1], a.size):
+        # vdot never warns of overflow, which spares two vectors the time of an `errstate`.
+        return np.vdot(a, b) if a.ndim == 1 else np.vecdot(a, b)
 
 
 def free_memory(xp: Namespace) -> float:

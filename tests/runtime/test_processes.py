@@ -222,6 +222,29 @@ def test_ctrl_c_stops_long_work():
     assert lines == ["working", "stopped"] * 5
 
 
+@linux_only
+def test_a_fork_waits_for_a_thread_that_is_importing_or_in_blas():
+    code = """
+        import os, signal, threading, time, numpy as np, gpusim
+        random, forks = np.random.default_rng(0), []
+        rows, wide, long = random.random((600, 3000)), random.random((4, 300_000)), random.random(4_000_000)
+        def search():
+            while len(forks) < 20:
+                assert gpusim.top_k(rows[:300], rows, k=1, metric="cosine").indices.ravel().tolist() == list(range(300))
+                gpusim.pairwise_similarity(wide), gpusim.paired_similarity(wide, wide), gpusim.cosine(long, long)
+        (thread := threading.Thread(target=search)).start()
+        while len(forks) < 20 and thread.is_alive():
+            time.sleep(0.011)
+            if not (child := os.fork()):
+                signal.alarm(30)
+                os._exit(int(gpusim.tanimoto([1, 1], [1, 0]) != 0.5 or (rows @ rows.T).shape != (600, 600)))
+            forks.append(os.waitpid(child, 0)[1])
+        thread.join()
+        assert forks == [0] * 20
+    """
+    run(code, GPUSIM_ENGINE="gemm", OPENBLAS_NUM_THREADS="2")
+
+
 UNGUARDED = """
 import multiprocessing, gpusim
 multiprocessing.set_start_method({method!r})

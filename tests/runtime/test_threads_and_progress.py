@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpusim
 from gpusim.runtime import processes
@@ -26,6 +27,21 @@ def test_the_thread_count_can_be_set(monkeypatch):
         gpusim.get_num_threads()
     with pytest.raises(ValueError, match="at least 1"):
         gpusim.set_num_threads(0)
+
+
+def test_small_products_stay_on_one_blas_thread(monkeypatch):
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    seen, matmul, X = [], np.matmul, np.random.default_rng(0).random((150, 300))
+    monkeypatch.setattr(np, "matmul", lambda *sides, out: seen.append(blas_threads()) or matmul(*sides, out=out))
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        gpusim.pairwise_similarity(X, device="cpu")
+        gpusim.top_k(X, k=2, metric="cosine", device="cpu")
+        assert blas_threads() == before
+    assert seen
+    assert all(1 in counts for counts in seen)  # SciPy may have loaded a BLAS of its own since
 
 
 def test_windows_gets_no_more_workers_than_it_allows(monkeypatch):

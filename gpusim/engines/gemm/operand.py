@@ -29,7 +29,7 @@ NormsOf = Callable[[Any, str], Array]
 def squared_norms(block: Any, name: str) -> Array:
     if backend.is_sparse(block):
         return row_sums(block.power(2))
-    return np.vecdot(block, block) if type(block) is np.ndarray else (block * block).sum(axis=1)
+    return backend.row_dots(block, block)
 
 
 class Operand:

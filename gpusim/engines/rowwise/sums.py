@@ -23,18 +23,13 @@ def _counts(flags: Array) -> Any:
     return flags.view(np.uint8).sum(axis=1, dtype=np.uint32)
 
 
-def _dots(a: Array, b: Array) -> Array:
-    return np.vecdot(a, b) if type(a) is type(b) is np.ndarray else (a * b).sum(axis=1)
-
-
 def wide(values: Array) -> Array:
     return values if values.dtype is FLOAT64 or values.dtype.itemsize > 8 else backend.widened(values)
 
 
 def dense(a: Array, b: Array, metric: Metric) -> Sums | None:
     """For two tiles, or two 1-D NumPy arrays. None if their values do not suit the metric."""
-    # vdot never warns of overflow, which spares two vectors the time of an `errstate`.
-    count, dot = (np.count_nonzero, np.vdot) if a.ndim == 1 else (_counts, _dots)
+    count, dot = np.count_nonzero if a.ndim == 1 else _counts, backend.row_dots
     if metric.masked:
         b = b if type(b) is np.ndarray else wide(b)
         if (mask := bits.as_bits(a)) is None or b.min() < 0:
