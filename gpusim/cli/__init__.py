@@ -24,6 +24,7 @@ from .libraries import fingerprint, index, info
 from .search import search
 from .similarity import cluster, histogram, matrix, pick
 
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 # A shell reports a process that a signal ended as 128 plus the signal's number.
 SIGNALLED = 128
 SIGPIPE = 13
@@ -32,7 +33,7 @@ STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasat
 
 @contextmanager
 def _signals_as_exits() -> Iterator[None]:
-    """Unwind on `kill` as on Ctrl-C, so that unfinished files are removed. Ignored signals stay so."""
+    """Unwind on `kill` as on Ctrl-C, so that unfinished files are removed. An ignored signal stays ignored."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) == signal.SIG_DFL]
     for number in numbers:
@@ -55,7 +56,9 @@ def _message(error: Exception) -> str:
     return str(error) or ("out of memory" if isinstance(error, MemoryError) else repr(error))
 
 
-class TidyGroup(click.Group):
+class _Commands(click.Group):
+    """Turns each failure into one message and an exit status."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with _signals_as_exits():
@@ -71,12 +74,9 @@ class TidyGroup(click.Group):
             raise click.ClickException(_message(error)) from error
 
 
-OBJECTS_BETWEEN_COLLECTIONS = 100_000
-
-
 @click.group(
     "gpusim",
-    cls=TidyGroup,
+    cls=_Commands,
     commands=[cluster, compare, fingerprint, histogram, index, info, matrix, pick, search],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -89,8 +89,7 @@ def main(context: click.Context) -> None:
     (.gpusim). Text may be gzipped, and - is standard input.
     Results are tab-separated, on standard output or in the file after -o.
     """
-    # Importing Numba makes so many objects that searching them for cycles, as they come and again at exit,
-    # would take a third of a short run.
+    # Importing Numba makes so many objects that garbage collection would take a third of a short run.
     context.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

@@ -35,7 +35,7 @@ SUFFIXES = {
 }
 MOLECULES = ("smiles", "sdf")
 RECIPE_OPTIONS = ("fingerprint", "bits", "radius", "counts", "chirality", "features")
-# The formats that heed each option.
+# The formats that each option applies to.
 OPTION_FORMATS = {
     **dict.fromkeys((*RECIPE_OPTIONS, "id_column", "skip_invalid"), MOLECULES),
     **dict.fromkeys(("smiles_column", "separator", "header", "quotes"), ("smiles",)),
@@ -109,7 +109,7 @@ def numbered(pieces: Iterable[VectorFile]) -> Iterator[VectorFile]:
 
 def concatenated(files: Sequence[VectorFile]) -> VectorFile:
     """The rows of `numbered` files, in one container."""
-    metric = resolve("tanimoto")  # it takes any rows
+    metric = resolve("tanimoto")  # any metric that accepts every kind of row would do
     filled = [file for file in files if len(file.rows)] or files[:1]
     for file in filled:
         _require_comparable(filled[0], file, metric)
@@ -155,7 +155,7 @@ def _read_matrix(source: Source) -> np.ndarray:
 
 
 class InputFiles:
-    """A command's files. Unknown formats, and options that none would heed, are refused before any is read."""
+    """A command's files. Unknown formats, and options that apply to none, are refused before any is read."""
 
     def __init__(self, reading: dict[str, Any], *paths: str | None, has_smiles: bool = False) -> None:
         """`has_smiles` says that molecules are also given on the command line."""
@@ -167,10 +167,10 @@ class InputFiles:
         self.formats = {path: _format_of(source, reading["format"]) for path, source in self._sources.items()}
         has_molecules = bool(set(MOLECULES) & set(self.formats.values()))
         for path in [path for path in given if has_molecules and self.formats[path] == "fps"]:
-            self._sources[path].encoding = None  # the option is for a spreadsheet's export, and not the library too
+            self._sources[path].encoding = None  # beside molecules, --encoding is only for them
         for name in self._options.keys() - (RECIPE_OPTIONS if has_smiles else ()):
-            if (heeding := OPTION_FORMATS.get(name)) and not set(heeding) & set(self.formats.values()):
-                formats = " and ".join(map(str.upper, heeding))
+            if (allowed := OPTION_FORMATS.get(name)) and not set(allowed) & set(self.formats.values()):
+                formats = " and ".join(map(str.upper, allowed))
                 raise click.UsageError(f"--{name.replace('_', '-')} applies only to {formats} files")
         if has_smiles or has_molecules:
             self.recipe  # noqa: B018 - it must look at a pipe's header before that is read
@@ -237,6 +237,13 @@ class InputFiles:
                 click.echo(f"Warning: {self._sources[path]} holds no records.", err=True)
             yield VectorFile(str(self._sources[path]), rows)
 
+    def is_mapped(self, path: str) -> bool:
+        return self.formats[path] in ("npy", "gpusim")
+
+    def streamed(self, path: str) -> Iterator[VectorFile]:
+        """A file in pieces, unless it is mapped and so takes no memory."""
+        return self.pieces(path, math.inf if self.is_mapped(path) else None)
+
     def whole(self, path: str) -> VectorFile:
         (file,) = self.pieces(path, math.inf)
         return file
@@ -246,13 +253,13 @@ class InputFiles:
         return self.whole(paths[0]) if len(paths) == 1 else concatenated(list(numbered(map(self.whole, paths))))
 
     def given(self, option: str, molecules: Sequence[str]) -> VectorFile:
-        """SMILES from the command line. Each is its own id."""
+        """Fingerprints of SMILES from the command line. Each SMILES is its own id."""
         return VectorFile(option, fingerprint_list(list(molecules), self.recipe, option, list(molecules)))
 
 
 @contextmanager
 def naming_files(metric: MetricOption, x: VectorFile, y: VectorFile | None = None) -> Iterator[None]:
-    """Say which files hold rows that cannot be compared, where the library would name its arguments."""
+    """Say which files hold rows that cannot be compared, where the Python functions would name their arguments."""
     names = (x.path, (y or x).path)
     _require_comparable(x, y or x, metric)
     try:

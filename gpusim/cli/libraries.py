@@ -1,6 +1,5 @@
 """The commands that make and describe libraries: `fingerprint`, `index` and `info`."""
 
-import math
 import os
 import platform
 from collections.abc import Iterator
@@ -48,7 +47,6 @@ def fingerprint(file: str, output: str, **reading: Any) -> None:
             dump_fps(out.file, rows, with_header=not index)
 
 
-MAPPED_FORMATS = ("npy", "gpusim")
 PACKED_ELEMENTS = 1 << 26
 
 
@@ -76,14 +74,14 @@ def _containers(file: VectorFile, as_bits: bool) -> Iterator[Container]:
 
 
 class _Pieces:
-    """The files' rows as containers of one kind, with ids of one kind. Mapped files are looked at first, to choose."""
+    """The files' rows as containers of one kind, with ids of one kind. A first pass over mapped files chooses both."""
 
     def __init__(self, files: InputFiles, paths: tuple[str, ...]) -> None:
         self.files, self.paths, self.current = files, paths, ""
         self.as_bits, id_types = True, set[type]()
-        self.held: dict[str, VectorFile] = {}  # the others are opened again, since there may be thousands
+        self.held: dict[str, VectorFile] = {}  # other files are closed and opened again, since there may be thousands
         for path in paths:
-            if files.formats[path] not in MAPPED_FORMATS:
+            if not files.is_mapped(path):
                 id_types.add(str)
                 continue
             file = files.whole(path)
@@ -96,8 +94,7 @@ class _Pieces:
     def __iter__(self) -> Iterator[Container]:
         start = 0
         for path in self.paths:
-            size = math.inf if self.files.formats[path] in MAPPED_FORMATS else None
-            for file in [self.held[path]] if path in self.held else self.files.pieces(path, size):
+            for file in [self.held[path]] if path in self.held else self.files.streamed(path):
                 self.current = file.path
                 for rows in _containers(file, self.as_bits):
                     yield from self._with_ids(rows, start)

@@ -70,7 +70,7 @@ def _standard_output() -> Iterator[BinaryIO]:
     except OSError:  # a caller in this process has put a stream of its own there
         yield sys.stdout.buffer
         return
-    # With a buffer of our own, no short write is dropped under `python -u`, and none fails again at exit.
+    # sys.stdout would drop part of a short write under `python -u`, and would report a failed one again at exit.
     with naming_write_errors("standard output"), open(descriptor, "wb", closefd=False) as file:
         yield file
 

@@ -21,13 +21,12 @@ from .inputs import InputFiles, VectorFile, input_options, naming_files, numbere
 from .options import INPUT, compute_options, k_option, output_option, threshold_option
 from .outputs import destination, show_progress
 
-MAPPED = ("npy", "gpusim")
-# A ranking is drawn from the queries' own hits if those are likely to be few.
+# --ranked sorts the hits of an ordinary search if they are likely to be few, and otherwise searches the other way.
 FEW_HITS, SELECTIVE_THRESHOLD = 1 << 20, 0.5
 
 
 class Found(NamedTuple):
-    """Hits, as a line of the output each."""
+    """Hits, one for each line of the output."""
 
     queries: np.ndarray  # as row numbers
     rows: np.ndarray  # of the library
@@ -90,7 +89,7 @@ def _rank_stream(queries: VectorFile, pieces: Iterable[VectorFile], options: dic
 def _search_cluster(
     address: str, queries: VectorFile | None, paths: list[str], options: dict[str, Any]
 ) -> tuple[np.ndarray, Found]:
-    """Have a Dask cluster's workers read and search the files. The queries' ids come with the hits."""
+    """Have a Dask cluster's workers read and search the files. Returns the queries' ids, and the hits."""
     dask = import_extra("distributed", "dask", "--scheduler")
     from ..distributed import Library
     from ..distributed.search import search_partitions
@@ -113,10 +112,9 @@ def _search_files(
     are_few = (k and k * len(queries.rows) <= FEW_HITS) or (threshold or 0) >= SELECTIVE_THRESHOLD
     if ranked and not are_few and resolve(options["metric"]).symmetric:
         return _rank_stream(queries, chain.from_iterable(map(files.pieces, paths)), options)
-    sizes = [math.inf if files.formats[path] in MAPPED else None for path in paths]
-    if sizes == [math.inf]:
+    if len(paths) == 1 and files.is_mapped(paths[0]):
         return _search_whole(queries, files.whole(paths[0]), options)
-    return _search_stream(queries, chain.from_iterable(map(files.pieces, paths, sizes)), options)
+    return _search_stream(queries, chain.from_iterable(map(files.streamed, paths)), options)
 
 
 @click.command()

@@ -283,7 +283,7 @@ class MappedFingerprints(Fingerprints):
         return (words,)
 
     def _positions(self, segment: Segment) -> np.ndarray:
-        """`segment.positions()`, kept for the last segment: a loop over rows asks for it again and again."""
+        """`segment.positions()`, cached for the last segment, since a loop over rows asks for it repeatedly."""
         last = self._prepared.get("positions")
         if last is None or last[0] is not segment:
             last = self._prepared["positions"] = segment, segment.positions()

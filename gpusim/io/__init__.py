@@ -1,8 +1,10 @@
-"""Reading and writing the files that vectors and labels come in."""
+"""Reading and writing the files that vectors and labels come in.
 
-from .fps import iter_fps, read_fps, write_fps
-from .molecules import read_sdf, read_smiles
-from .saved import load, write_library
-from .source import FileFormatError
+`source` opens any input and `output` any output. `fps`, `molecules`, `labels` and `saved` each read one kind of file.
+For a text table, `tables` splits the rows, and `smiles` or `label_layout` chooses the columns with `columns`.
+"""
 
-__all__ = ["FileFormatError", "iter_fps", "load", "read_fps", "read_sdf", "read_smiles", "write_fps", "write_library"]
+import lazy_loader
+
+# The public names are listed in __init__.pyi, so that opening a saved library does not import the text readers.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

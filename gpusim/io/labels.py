@@ -212,6 +212,9 @@ def _is_clear(a: Labels, b: Labels, are_both_odd: bool) -> bool:
 def settle_headers(a: Labels, b: Labels) -> tuple[Labels, Labels]:
     """The files, with each first row that may be a header read in the one way that pairs their items."""
     if max(a.doubt, b.doubt) < Doubt.SOME and not _zeros_stand_out(a, b):
+        if a.doubt == b.doubt == Doubt.ZERO:  # most clusterings start so, which is too usual to refuse
+            note = "its first line, 0, is taken as a label, as is the other file's; pass --header if pandas wrote them"
+            return a._replace(note=note), b
         return a, b
     readings = [[side, side.without_first()] if side.doubt and 0 not in _gaps(side) else [side] for side in (a, b)]
     fitting = [pair for pair in product(*readings) if _could_pair(*pair)]

@@ -121,7 +121,7 @@ OnInvalid = Callable[[FileFormatError], object] | None
 
 
 class InvalidMoleculeError(FileFormatError):
-    """A record that gives no molecule."""
+    """A record that RDKit cannot turn into a molecule."""
 
     may_be_header = False
 
@@ -144,7 +144,7 @@ class _Piece:
         self.rows, self.ids, self.n_bytes = list[MoleculeRows](), list[str | int](), 0
 
     def take(self) -> MoleculeRows:
-        """A molecule with no id has its position, in a form that none of the file's own ids has."""
+        """A molecule with no id gets its position, as "row_5" if "5" could be mistaken for one of the file's ids."""
         self._has_numbers = self._has_numbers or any(isinstance(name, str) and name.isdecimal() for name in self.ids)
         prefix = "row_" * self._has_numbers
         ids = [name if isinstance(name, str) else f"{prefix}{name}" for name in self.ids]

@@ -62,7 +62,7 @@ def _replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 @contextmanager
 def naming_write_errors(path: PathLike) -> Iterator[None]:
-    """A write that finds no room does not say which file it was for."""
+    """Add the file's name to the error for a full disk, which lacks it."""
     try:
         yield
     except OSError as error:
@@ -156,7 +156,7 @@ def is_mappable(file: BinaryIO) -> bool:
 
 
 def dump_computed(file: BinaryIO, shape: tuple[int, ...], dtype: np.dtype, compute: Callable[..., Any]) -> None:
-    """Write the result of `compute(out=...)` as .npy: straight into the file, if it would crowd memory."""
+    """Write the result of `compute(out=...)` as .npy: straight into the file, if it would not fit in memory."""
     n_bytes, mappable = math.prod(shape) * dtype.itemsize, is_mappable(file)
     if mappable and n_bytes > (free := shutil.disk_usage(Path(file.name).parent).free):
         raise OSError(errno.ENOSPC, f"needs {n_bytes / 1e9:,.2f} GB, and its disk has {free / 1e9:,.2f} GB free")

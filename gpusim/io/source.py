@@ -1,4 +1,4 @@
-"""Input files and pipes: their format, their bytes, their text, and the error for a fault in one."""
+"""Input files and pipes: their bytes, lines and arrays, and the error for a fault in one."""
 
 import codecs
 import gzip
@@ -63,7 +63,7 @@ class Source(os.PathLike[str]):
     __str__ = __fspath__
 
     def _buffered(self, stream: Any) -> io.BufferedReader:
-        """A buffer over a buffered stream fills whole, however slowly a pipe's writer starts."""
+        """With this second buffer, `peek` gets its full size even from a pipe whose writer is slow."""
         reader = io.BufferedReader(stream, PEEK_BYTES)
         self._opened.callback(reader.detach)
         return reader
@@ -91,7 +91,7 @@ class Source(os.PathLike[str]):
                 self.close()
 
     def peek(self) -> bytes:
-        """The first bytes, which a later reading still gets."""
+        """The first bytes, without consuming them."""
         with self.open(stays_open=not self.is_file) as stream:
             return stream.peek()
 
@@ -115,7 +115,7 @@ class Source(os.PathLike[str]):
                 raise FileFormatError(self, None, cause) from None
 
     def line_blocks(self) -> Iterator[tuple[bytes, float]]:
-        """Blocks of whole lines that end in LF, each with its share of the file. A pipe's shares are 0."""
+        """Blocks of whole lines that end in LF, each with its fraction of the file, which for a pipe is 0."""
         mark, unended, unended_share = codecs.BOM_UTF8, list[bytes](), 0.0
 
         def block(*last: bytes) -> bytes:

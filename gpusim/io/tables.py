@@ -105,7 +105,7 @@ class Dialect:
         return reader.line_num
 
     def split_block(self, lines: list[str], width: int) -> list[str] | None:
-        """All the cells of lines that have `width` each, far sooner than by `split`. None if they are not so plain."""
+        """All the cells of lines that have `width` each, much faster than `split`. None if any line differs."""
         delimiter = self.delimiter(lines[0])
         # The block is read as one long row, in which a cell of NUL stands for each line break.
         text = f"{delimiter}\0{delimiter}".join(lines)
@@ -181,7 +181,7 @@ class Records(NamedTuple):
 
     lines: np.ndarray
     columns: list[list[str]]
-    share: float  # of the file
+    share: float  # its fraction of the file, for progress
 
 
 class TextTable:
@@ -221,10 +221,10 @@ class TextTable:
         while index < stop and self._has_line(index):
             text, count = self._lines[index], 1
             cells = dialect.split(text, max_words)
-            may_continue = '"' in text and '"' in "".join(cells) and not _PROSE_COMMENT.match(text)
-            if may_continue and (n_lines := dialect.count_lines(text, self._lines_from(index))) > 1:
-                joined = "\n".join(self._lines[index : index + n_lines])
+            if '"' in text and '"' in "".join(cells) and not _PROSE_COMMENT.match(text):  # a quote may be open
                 with suppress(csv.Error):  # the mark was a stray one
+                    n_lines = dialect.count_lines(text, self._lines_from(index))
+                    joined = "\n".join(self._lines[index : index + n_lines])
                     cells, text, count = dialect.split(joined, max_words), joined, n_lines
             n_split = len(cells)
             while cells and not cells[-1]:
@@ -245,7 +245,7 @@ class TextTable:
             yield Records(lines, list(map(unescape, columns)), share)
 
     def _plain_block(self, layout: TableLayout) -> tuple[np.ndarray, list[list[str]]] | None:
-        """The waiting lines' records, if each line is exactly one."""
+        """The records of the fetched lines, if each line is exactly one record."""
         if (cells := layout.dialect.split_block(self._lines, layout.width)) is None:
             return None
         columns = [list(map(str.strip, cells[at :: layout.width])) for at in layout.columns]

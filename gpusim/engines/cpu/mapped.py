@@ -92,7 +92,7 @@ def _describe_lanes(order: np.ndarray, runs: np.ndarray, first: int, stop: int, 
 
 
 class Window:
-    """One task's view of the library. It rewrites the queries' offsets to suit itself."""
+    """One task's copy of part of the library. The queries' offsets are rewritten to point into it."""
 
     def __init__(self, library: MappedFingerprints, queries: Queries) -> None:
         n_planes = WORD_BITS * n_words(library.n_bits) + 1
@@ -108,7 +108,7 @@ class Window:
         )
 
     def _spans(self, segment: Segment) -> list[slice]:
-        """The segment's blocks, outwards from those with as many bits as the queries, for an early high floor."""
+        """The segment's blocks, those with as many bits as the queries first: good early hits prune the rest."""
         middle = int(segment.runs[segment.runs[:, 0] < self.typical_count, 1].sum()) // LANES
         return sorted(spans(-(-len(segment) // LANES), self.n_blocks), key=lambda span: abs(span.start - middle))
 

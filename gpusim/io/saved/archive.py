@@ -281,7 +281,7 @@ class MappedArray:
         if f"{name}.npy" not in archive:
             archive.read_member(f"{self._name}.npy")
             return max(1, n_bytes), np.empty(0), bytearray([True])
-        # ZIP's directory vouches for the table, so a file that is half one library and half another is found out.
+        # Testing the table against ZIP's directory also catches a file that is half one library and half another.
         archive.read_member(f"{name}.npy")
         table = archive.array(name, np.uint64, None).unchecked
         if not (len(table) and 0 < (size := int(table[0])) <= STEP_BYTES and len(table) - 1 == -(-n_bytes // size)):
