@@ -71,13 +71,16 @@ def regions(path):
 
 
 def damaged_copies(path, random):
-    """For each region: with one flipped bit, with a stretch of zeros, and cut short there."""
+    """For each region: with one flipped bit, with a stretch of zeros, cut short there, and with two stretches swapped."""
     sound = path.read_bytes()
     for region in regions(path):
         flipped, zeroed, at = bytearray(sound), bytearray(sound), random.choice(region)
         flipped[at] ^= 1 << random.integers(8)
         zeroed[at : region.stop] = bytes(region.stop - at)
         yield from (flipped, zeroed, sound[:at])
+        if len(region) > 128:  # every row keeps its number of bits and its one position, so only a checksum can tell
+            first, second, rest = (region.start + offset for offset in (0, 64, 128))
+            yield sound[:first] + sound[second:rest] + sound[first:second] + sound[rest:]
 
 
 @kinds
