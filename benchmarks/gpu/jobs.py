@@ -180,6 +180,7 @@ def histogram(molecules: Fingerprints) -> Iterator[Row]:
 def _with_counts(rows: Fingerprints) -> CountFingerprints:
     """An FPS file has no counts, so each bit gets one for all rows: 1.6 on average, as in Morgan fingerprints."""
     weights = np.random.default_rng(0).geometric(1 / 1.6, rows.n_bits).astype(np.uint8)
+    weights = backend.move(weights, backend.namespace(rows.words))
     parts = (CountFingerprints.from_dense(rows[span].to_dense() * weights) for span in spans(len(rows), 1 << 14))
     return CountFingerprints.concatenate(parts)
 
