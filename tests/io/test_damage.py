@@ -71,7 +71,7 @@ def regions(path):
 
 
 def damaged_copies(path, random):
-    """For each region: with one flipped bit, with a stretch of zeros, cut short there, and with two stretches swapped."""
+    """For each region: one flipped bit, a stretch of zeros, a cut, and two stretches swapped."""
     sound = path.read_bytes()
     for region in regions(path):
         flipped, zeroed, at = bytearray(sound), bytearray(sound), random.choice(region)
