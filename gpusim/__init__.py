@@ -4,7 +4,7 @@ from typing import Any
 
 import lazy_loader
 
-from .container import Container as _Container
+from .data.container import Container as _Container
 from .runtime.threads import no_fork as _no_fork
 
 __version__ = "0.1.0"

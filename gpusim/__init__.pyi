@@ -21,21 +21,11 @@ from .fingerprints.molecules import fingerprint_molecules
 from .io import load, read_fps, read_sdf, read_smiles, write_fps
 from .metrics import Metric, Tversky
 from .neighbors import ButinaClusters, Neighbors, TopK, butina, leader, maxmin, threshold_search, top_k
+from .paired import continuous_dice, cosine, dice, modified_tanimoto, paired_similarity, tanimoto
 from .reductions import silhouette, similarity_histogram, similarity_operator
 from .rows import Vectors
 from .runtime.threads import get_num_threads, set_num_threads
-from .similarity import (
-    continuous_dice,
-    cosine,
-    dice,
-    modified_tanimoto,
-    paired_similarity,
-    pairwise_distance,
-    pairwise_similarity,
-    pairwise_similarity_bit,
-    scaled_similarity_matrix,
-    tanimoto,
-)
+from .similarity import pairwise_distance, pairwise_similarity, pairwise_similarity_bit, scaled_similarity_matrix
 
 __version__: str
 

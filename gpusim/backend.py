@@ -10,8 +10,6 @@ Rules:
 """
 
 import math
-import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -19,12 +17,16 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from types import ModuleType, SimpleNamespace
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from .cards import Card, current_card
-from .runtime import limits
+from .runtime import cards, limits
+from .runtime.cards import Card, current_card
+from .runtime.cards import DeviceOption as DeviceOption
+from .runtime.cards import device_name as device_name
+from .runtime.cards import gpu_problem as gpu_problem
+from .runtime.cards import require_gpu as require_gpu
 from .runtime.threads import blas_call
 
 Array = np.ndarray  # or a cupy.ndarray, which has no types of its own and is checked as this one
@@ -34,15 +36,6 @@ Matrix = Any  # an `Array`, or a SciPy sparse one
 Namespace = ModuleType  # numpy or cupy
 
 
-class TorchDevice(Protocol):
-    """A `torch.device`, which prints as its name."""
-
-    type: str
-
-
-DeviceOption = str | TorchDevice | None
-
-DEVICES = ("auto", "cpu", "cuda")
 DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 # Cautious estimates, for "auto": pageable copies over PCIe, a call's launches, and starting CuPy.
 COPY_BYTES_PER_SECOND = 8e9
@@ -57,7 +50,6 @@ UNCHECKED_CARD_BYTES = 1 << 20
 # "auto" wants this much room on a card beside the input and its layout, or else enough to take the input in pieces.
 WORKSPACE_BYTES, STREAMING_BYTES = 128 << 20, 1 << 30
 
-_gpu_started_in: int | None = None  # the process that holds the CUDA context
 _forgone_seconds = 0.0  # what a GPU that had already started would have saved so far
 
 
@@ -74,59 +66,6 @@ def namespace(array: Any) -> Namespace:
 def is_sparse(value: Any) -> bool:
     """Whether this is a SciPy sparse array or matrix."""
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
-
-
-def device_name(device: DeviceOption) -> str:
-    """The `device=` argument, or its default, as "auto", "cpu", "cuda" or "cuda:N"."""
-    if device in DEVICES:
-        return str(device)
-    if device is None:
-        name = os.environ.get("GPUSIM_DEVICE", "").strip().lower() or "auto"
-    else:
-        name = "cpu" if getattr(device, "type", None) == "cpu" else str(device)
-    if name not in DEVICES and not re.fullmatch(r"cuda:(0|[1-9][0-9]{0,3})", name):
-        source = "device" if device is not None else "GPUSIM_DEVICE"
-        raise ValueError(f"{source} must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
-    return name
-
-
-def _card_number(name: str) -> int | None:
-    return int(name.removeprefix("cuda:")) if ":" in name else None
-
-
-@cache
-def _probe_gpu(number: int | None) -> str | None:
-    global _gpu_started_in
-    try:
-        import cupy
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
-            return "CuPy is not installed; install gpusim with the cuda12 or cuda13 extra"
-        return f"CuPy is installed but fails to import: {error}"
-    try:
-        if (count := cupy.cuda.runtime.getDeviceCount()) <= (number or 0):
-            return f"the last CUDA device that CuPy finds is cuda:{count - 1}" if count else "CuPy finds no CUDA device"
-        with cupy.cuda.Device(number):
-            ones = cupy.ones((2, 2), np.float32)
-            float((ones @ ones).sum())  # needs the driver, the compiler and cuBLAS
-    except Exception as error:
-        return f"CuPy cannot use a CUDA device: {error}"
-    _gpu_started_in = os.getpid()
-    return None
-
-
-def gpu_problem(name: str = "cuda") -> str | None:
-    """Why the GPU of this `device_name` cannot be used, or None if it can."""
-    if _gpu_started_in not in (None, os.getpid()):
-        return "CUDA does not survive a fork; start worker processes with the 'spawn' method"
-    return _probe_gpu(_card_number(name))
-
-
-def require_gpu(name: str = "cuda") -> Namespace:
-    """The CuPy module, or an error that says why the GPU of this `device_name` cannot be used."""
-    if problem := gpu_problem(name):
-        raise RuntimeError(f'a GPU is needed for device="{name}", but {problem}')
-    return sys.modules["cupy"]
 
 
 def _imported(value: Any) -> Any:
@@ -238,8 +177,11 @@ def widened(array: Array) -> Array:
     return _widening_kernel()(array.view(np.int32)) if flushes(array) else array.astype(np.float64, copy=False)
 
 
-def matmul(a: Array, b: Array, out: Array | None = None) -> Array:
-    """`a @ b.T` for float32 or float64 matrices, in their full precision."""
+def matmul(a: Matrix, b: Matrix, out: Array | None = None) -> Array:
+    """`a @ b.T` for float32 or float64 matrices, in their full precision. With a sparse one there is no `out`."""
+    if not type(a) is type(b) is np.ndarray and (is_sparse(a) or is_sparse(b)):
+        dots = a @ b.T
+        return dots.toarray(order="C") if is_sparse(dots) else np.ascontiguousarray(dots)
     xp = namespace(a)
     if xp is np:
         with blas_call(len(a) * b.size, a.size + b.size):
@@ -352,7 +294,7 @@ def _repays_gpu(cost: Cost) -> bool:
     if saving <= 0:
         return False
     _forgone_seconds += saving
-    if not (_gpu_started_in or _forgone_seconds > GPU_STARTUP_SECONDS) or gpu_problem():
+    if not (cards.has_started() or _forgone_seconds > GPU_STARTUP_SECONDS) or gpu_problem():
         return False
     cupy = sys.modules["cupy"]
     room = min(2 * cost.input_bytes + WORKSPACE_BYTES, STREAMING_BYTES)
@@ -362,20 +304,20 @@ def _repays_gpu(cost: Cost) -> bool:
 def place(device: DeviceOption, *arrays: Any, cost: Cost | None = None) -> Placement:
     """Choose where to work on `arrays`. Under "auto", host input goes to a GPU only if its `cost` says so."""
     name = device_name(device)
-    cards = [array.device for array in arrays if on_device(array)]
-    if cards:
-        if any(card.id != cards[0].id for card in cards):
+    holders = [array.device for array in arrays if on_device(array)]
+    if holders:
+        if any(card.id != holders[0].id for card in holders):
             raise ValueError("the inputs are on different GPUs; move them to one")
-        if _card_number(name) not in (None, cards[0].id):
-            raise ValueError(f'device is "{name}", but the input is on cuda:{cards[0].id}; move it there first')
+        if cards.card_number(name) not in (None, holders[0].id):
+            raise ValueError(f'device is "{name}", but the input is on cuda:{holders[0].id}; move it there first')
         cupy = sys.modules["cupy"]
-        return Placement(np if name == "cpu" else cupy, cupy, cards[0])
+        return Placement(np if name == "cpu" else cupy, cupy, holders[0])
     if name == "auto" and cost and _repays_gpu(cost):
         name = "cuda"
     if name in ("auto", "cpu"):
         return HOST
     cupy = require_gpu(name)
-    return Placement(cupy, np, None if name == "cuda" else cupy.cuda.Device(_card_number(name)))
+    return Placement(cupy, np, None if name == "cuda" else cupy.cuda.Device(cards.card_number(name)))
 
 
 def residence(device: DeviceOption, n_bytes: int) -> str:

@@ -16,9 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from .symbolic import tracing
-from .symbolic.intervals import enclosure
-from .symbolic.tracing import Expression, Value, trace
+from . import symbolic
+from .symbolic import Expression, Value, enclosure, trace
 
 Formula = Callable[..., Value]
 
@@ -123,24 +122,27 @@ class Metric:
     distance = False
 
     def __init__(self, formula: Formula) -> None:
-        from .symbolic import algebra
-
         try:
             inspect.signature(formula).bind("xy", "xx", "yy", "n")
         except (TypeError, ValueError):
             raise TypeError(f"a formula must be a function of (xy, xx, yy, n), not {formula!r}") from None
         steps = trace(formula, 4)
-        if any(step[0] in tracing.CONDITIONS for step in steps):
-            raise TypeError(tracing.BRANCH)
-        steps, self.symmetric = algebra.tidied(steps)
+        if any(step[0] in symbolic.CONDITIONS for step in steps):
+            raise TypeError(symbolic.BRANCH)
+        steps, self.symmetric = symbolic.tidied(steps)
         if not {("argument", position) for position in range(3)}.intersection(steps):
             raise TypeError("a formula must depend on xy, xx or yy")
         name = getattr(formula, "__name__", "")
         self.name, self._steps = name if name.isidentifier() else "formula", steps
-        self.formula = partial(_checkable, partial(tracing.evaluate, steps))
+        self.formula = partial(_checkable, partial(symbolic.evaluate, steps))
 
     def __call__(self, xy: Value, xx: Value, yy: Value, n: Value) -> Value:
         return self.formula(xy, xx, yy, n, *self.parameters)
+
+    def clipped(self, xy: Value, xx: Value, yy: Value, n: Value) -> Value:
+        """The scores of arrays, kept from rounding out of their range."""
+        scores = self(xy, xx, yy, n)
+        return scores.clip(*self.bounds) if self.bounded else scores
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Metric) and (self.expression, self.parameters) == (other.expression, other.parameters)
@@ -183,7 +185,7 @@ class Metric:
     @cached_property
     def compilable(self) -> bool:
         """Whether kernels round it as NumPy does."""
-        return self.bounded or not any(step[0] in tracing.TRANSCENDENTAL for step in self._steps)
+        return self.bounded or not any(step[0] in symbolic.TRANSCENDENTAL for step in self._steps)
 
     @property
     def uses_width(self) -> bool:
@@ -202,7 +204,7 @@ class Metric:
             other.formula = EXACT_DISTANCES.get(self.formula) or partial(_complement, self.formula)
             other.bounds, other.single_division = (0.0, 2.0), self.formula in EXACT_DISTANCES
         else:
-            other.formula = partial(_checkable, partial(_complement, partial(tracing.evaluate, self._steps)))
+            other.formula = partial(_checkable, partial(_complement, partial(symbolic.evaluate, self._steps)))
         return other
 
     def on_bits(self) -> "Metric":

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from . import backend
-from .arrays import unwrapped
+from .data.arrays import unwrapped
 from .fingerprints.molecules import are_molecules
 from .metrics import MetricOption
 from .neighbors import top_k

@@ -11,6 +11,7 @@ import pytest
 import gpusim
 from gpusim import backend
 from gpusim.backend import on_device, to_host
+from gpusim.runtime import cards
 
 from .conftest import EMULATED
 from .oracle import bit_matrix, random_bits, ranking
@@ -60,7 +61,7 @@ def test_without_a_gpu_the_cpu_works_and_cuda_says_why_not(tmp_path, module, rea
 
 
 def test_a_forked_child_does_not_use_its_parents_gpu(monkeypatch):
-    monkeypatch.setattr(backend, "_gpu_started_in", os.getpid() + 1)
+    monkeypatch.setattr(cards, "_gpu_started_in", os.getpid() + 1)
     assert backend.place("auto", X, cost=backend.Cost(1e6, lambda card: 0, 0, 0)) is backend.HOST
     with pytest.raises(RuntimeError, match="spawn"):
         gpusim.pairwise_similarity(X, device="cuda")
@@ -93,11 +94,11 @@ def test_auto_takes_the_gpu_only_where_it_wins(gpu, monkeypatch):
     def chosen(cpu_seconds, copied_bytes=0):
         return backend.place("auto", X, cost=backend.Cost(cpu_seconds, lambda card: 0, copied_bytes, 0)).xp
 
-    monkeypatch.setattr(backend, "_gpu_started_in", None)
+    monkeypatch.setattr(cards, "_gpu_started_in", None)
     monkeypatch.setattr(backend, "_forgone_seconds", 0.0)
     assert chosen(cpu_seconds=5, copied_bytes=1e11) is np
     assert [chosen(cpu_seconds=0.4) for _ in range(3)] == [np, np, gpu]  # together they repay starting it
-    monkeypatch.setattr(backend, "_gpu_started_in", os.getpid())
+    monkeypatch.setattr(cards, "_gpu_started_in", os.getpid())
     assert (chosen(cpu_seconds=1e-4), chosen(cpu_seconds=1e-2)) == (np, gpu)
 
 

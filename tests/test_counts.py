@@ -15,8 +15,8 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import gpusim
 from gpusim import CountFingerprints, Metric, Tversky, pairwise_similarity, threshold_search, top_k
+from gpusim.accelerators import counts as splitting
 from gpusim.backend import to_host
-from gpusim.engines.counts import tails, tiles, vocabulary
 from gpusim.runtime.pricing import engine_name
 
 from .neighbors.test_pickers import plain_leader, plain_maxmin
@@ -89,13 +89,13 @@ def test_other_metrics_equal_rdkits():
 
 @pytest.mark.parametrize("least_share", [1 / 1024, 0.2, 2], ids=["mostly head", "mixed", "all tail"])
 def test_any_head_gives_the_same_scores(engine, least_share, monkeypatch):
-    monkeypatch.setattr(vocabulary, "LEAST_SHARE", least_share)
-    monkeypatch.setattr(vocabulary, "TASK_ENTRIES", 3000)
-    monkeypatch.setattr(tails, "PIECE_ROWS", 512)
-    monkeypatch.setattr(tails, "STEP_ENTRIES", 700)
-    monkeypatch.setattr(tiles, "HOST_MATCHES", 50_000)
-    monkeypatch.setattr("gpusim.engines.cpu.matches.MAX_TASK_MATCHES", 200_000)
-    monkeypatch.setattr("gpusim.engines.cpu.tiles.MAX_COUNT_COLUMNS", 512)
+    monkeypatch.setattr(splitting, "LEAST_SHARE", least_share)
+    monkeypatch.setattr(splitting, "TASK_ENTRIES", 3000)
+    monkeypatch.setattr(splitting, "PIECE_ROWS", 512)
+    monkeypatch.setattr(splitting, "STEP_ENTRIES", 700)
+    monkeypatch.setattr(splitting, "HOST_MATCHES", 50_000)
+    monkeypatch.setattr("gpusim.accelerators.cpu.matches.MAX_TASK_MATCHES", 200_000)
+    monkeypatch.setattr("gpusim.accelerators.cpu.tiles.MAX_COUNT_COLUMNS", 512)
     X = random_counts(0, 1100 if engine is np else 140)
     scores, rows = tanimoto(X, X), on(engine, CountFingerprints.from_dense(X))
     found = pairwise_similarity(rows)
@@ -175,8 +175,8 @@ def test_a_users_formula_and_the_cosine():
 
 def test_wide_sparse_bits_take_this_path(engine, monkeypatch):
     bits = random_counts(6, 90) > 0
-    narrow, splits, split = sparse.csr_array(bits), [], vocabulary.Vocabulary.split
-    monkeypatch.setattr(vocabulary.Vocabulary, "split", lambda *given: splits.append(1) or split(*given))
+    narrow, splits, split = sparse.csr_array(bits), [], splitting.Vocabulary.split
+    monkeypatch.setattr(splitting.Vocabulary, "split", lambda *given: splits.append(1) or split(*given))
     X = sparse.csr_array((narrow.data, narrow.indices * 300, narrow.indptr), (90, 45_000))
     same(pairwise_similarity(X), bit_matrix(bits, bits, "tanimoto"))
     if engine is np:  # a card's kernels split nothing

@@ -11,7 +11,7 @@ import pytest
 import gpusim
 from gpusim import Metric, pairwise_similarity, threshold_search, top_k
 from gpusim.backend import to_host
-from gpusim.symbolic.tracing import fold
+from gpusim.symbolic import fold
 
 from .neighbors.test_pickers import plain_leader, plain_maxmin
 from .neighbors.test_search import check_neighbors, check_top_k

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from gpusim import frames
+from gpusim.data import frames
 
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
 LISTS = pa.array(ROWS.tolist(), pa.list_(pa.float32()))
@@ -52,5 +52,5 @@ def test_ragged_and_missing_lists_stay_objects(column):
 
 
 def test_other_values_import_nothing():
-    code = "import sys, gpusim.frames as f; assert f.to_numpy([1]) == [1] and 'narwhals' not in sys.modules"
+    code = "import sys, gpusim.data.frames as f; assert f.to_numpy([1]) == [1] and 'narwhals' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

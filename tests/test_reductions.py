@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 import gpusim
 from gpusim import Metric, Tversky, silhouette, similarity_histogram, similarity_operator
 from gpusim.backend import to_host
-from gpusim.reductions.binning import Bins
+from gpusim.reductions.histogram import Bins
 from gpusim.runtime.threads import thread_limit
 
 from .oracle import bit_distances, bit_matrix, random_bits
@@ -22,14 +22,14 @@ same, close = np.testing.assert_array_equal, np.testing.assert_allclose
 def small_tiles(monkeypatch):
     """So that a few hundred rows make several strips, tiles and panels."""
     for name, value in {
-        "gemm.product.HOST_TILE": 70,
-        "gemm.product.DEVICE_TILE": 170,
-        "cuda.tiles.TILE_ENTRIES": 1,
-        "cpu.tiles.FEW_BITS": 0,
-        "cpu.tiles.CACHED_ENTRIES": 1,
-        "cpu.tiles.PANEL_BYTES": 1024 * 32,
+        "gemm.HOST_TILE": 70,
+        "gemm.DEVICE_TILE": 170,
+        "accelerators.cuda.tiles.TILE_ENTRIES": 1,
+        "accelerators.cpu.tiles.FEW_BITS": 0,
+        "accelerators.cpu.tiles.CACHED_ENTRIES": 1,
+        "accelerators.cpu.tiles.PANEL_BYTES": 1024 * 32,
     }.items():
-        monkeypatch.setattr(f"gpusim.engines.{name}", value)
+        monkeypatch.setattr(f"gpusim.{name}", value)
 
 
 def some_bits(engine, seed):

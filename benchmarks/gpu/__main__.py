@@ -25,7 +25,7 @@ import numpy as np
 
 import gpusim
 from gpusim import Fingerprints, backend
-from gpusim.engines.cuda.source import DIRECTORY
+from gpusim.accelerators.cuda.source import DIRECTORY
 
 from .. import datasets, report
 from ..harness import Row

@@ -13,7 +13,7 @@ import numpy as np
 
 import gpusim
 from gpusim import Fingerprints, Vectors, backend
-from gpusim.container import Container
+from gpusim.data.container import Container
 from gpusim.fingerprints import CountFingerprints
 from gpusim.runtime import pricing
 from gpusim.runtime.threads import spans

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
-from ..container import Container, ids_at
+from ..data.container import Container, ids_at
+from ..data.fp_types import KINDS, Recipe
 from ..fingerprints import CountFingerprints
 from ..fingerprints.molecules import MoleculeRows, fingerprint_list, recipe_for
 from ..fingerprints.parsing import MolfileParser, SmilesParser
-from ..fp_types import KINDS, Recipe
 from ..io import FileFormatError, fps, load, molecules, smiles
 from ..io.molecules import molecule_pieces
 from ..io.output import text_column

@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from .. import __version__, backend
-from ..container import Container
+from ..data.container import Container
 from ..fingerprints import Fingerprints, bits
 from ..fingerprints.counted import UNFOLDED
 from ..io.fps import dump_fps

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
-from ..fp_types import require_one_type
+from ..data.fp_types import require_one_type
 from ..io.output import text_column
 from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors

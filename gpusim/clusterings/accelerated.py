@@ -70,7 +70,7 @@ def refine_all(refine: Callable[[Codes], Codes], clusterings: list[Codes]) -> li
 def measure_both(a: Codes, b: Codes) -> list[Codes]:
     """`Codes.measured` of two clusterings. On a GPU, one kernel finds both ranges."""
     if (a.guessed or b.guessed) and backend.on_device(a.values):
-        from ..engines.cuda.labels import label_ranges
+        from ..accelerators.cuda.labels import label_ranges
 
         if ranges := label_ranges(a.values, b.values):
             a, b = a.with_range(*ranges[:2]), b.with_range(*ranges[2:])
@@ -101,7 +101,7 @@ def count_dense(a: Codes, b: Codes, plain: DenseCount) -> Array | None:
 
 
 def _count_on_gpu(a: Codes, b: Codes, plain: DenseCount) -> Array | None:
-    from ..engines.cuda.labels import count_pairs
+    from ..accelerators.cuda.labels import count_pairs
 
     table = count_pairs(a.values, b.values, a.low, b.low, (a.width, b.width))
     if table is not None or a.guessed or b.guessed:

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from .. import backend, frames
+from .. import backend
 from ..backend import Array
+from ..data import frames
 from ..runtime.limits import require_memory
 from ..runtime.progress import Advance, ProgressOption, reporting
 from ..runtime.threads import run_tasks, spans

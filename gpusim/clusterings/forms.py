@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import backend, frames
+from .. import backend
 from ..backend import Array, Placement
+from ..data import frames
 from ..runtime.threads import run_tasks
 from .accelerated import threads_for
 from .groups import ClusterList, Groups, is_cluster, number_items

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import backend, frames
+from .. import backend
 from ..backend import Array, MaybeNone
+from ..data import frames
 from ..runtime.threads import run_tasks, spans
 
 Label = Hashable  # a number or a string, as a rule

@@ -14,7 +14,7 @@ from dask.delayed import Delayed
 
 from .. import backend
 from ..backend import DeviceOption
-from ..container import Container
+from ..data.container import Container
 from ..fingerprints import Fingerprints, bits
 from ..fingerprints.molecules import are_molecules, fingerprinted
 from ..io import iter_fps, read_fps

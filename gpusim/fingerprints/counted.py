@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 
 from .. import backend
-from ..arrays import real_matrix
 from ..backend import Array, Placement, namespace
-from ..container import Arrays, Container, frozen, own_ids
+from ..data.arrays import real_matrix
+from ..data.container import Arrays, Container, frozen, own_ids
 from ..runtime.threads import spans
 from . import bits
 

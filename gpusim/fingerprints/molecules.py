@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import frames
-from ..container import Container, own_ids
-from ..fp_types import MACCS_BITS, Recipe, recipe_of
+from ..data import frames
+from ..data.container import Container, own_ids
+from ..data.fp_types import MACCS_BITS, Recipe, recipe_of
 from ..runtime.limits import require_memory
 from ..runtime.processes import map_in_processes
 from ..runtime.progress import Advance, ProgressOption, reporting, silent

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import backend
-from ..arrays import real_matrix
 from ..backend import Array, namespace
-from ..container import Arrays, Container, frozen, own_ids
+from ..data.arrays import real_matrix
+from ..data.container import Arrays, Container, frozen, own_ids
 from ..runtime.threads import run_tasks
 from . import bits
 

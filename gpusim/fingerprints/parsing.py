@@ -9,7 +9,7 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar
 
-from ..fp_types import Recipe
+from ..data.fp_types import Recipe
 from ..runtime import import_extra
 
 if TYPE_CHECKING:

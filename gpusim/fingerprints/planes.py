@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from ..backend import Array, fits
-from ..container import Arrays, Ids, frozen
+from ..data.container import Arrays, Ids, frozen
 from ..runtime.limits import require_memory
 from ..runtime.threads import run_tasks, spans
 from . import bits

@@ -12,9 +12,9 @@ from itertools import accumulate, chain
 
 import numpy as np
 
+from ..data.fp_types import Recipe
 from ..fingerprints.molecules import BATCH_SIZES, MoleculeRows, fingerprint_texts, joined
 from ..fingerprints.parsing import MolfileParser, SmilesParser, TextParser
-from ..fp_types import Recipe
 from ..runtime.limits import require_memory
 from ..runtime.progress import ProgressOption, reporting
 from ..runtime.threads import spans

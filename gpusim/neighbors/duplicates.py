@@ -1,25 +1,16 @@
-"""Equal rows, of which m would make m² hits in Butina, and as many ties in a top k."""
-
-from dataclasses import replace
-from functools import partial
+"""Equal rows, of which m would make m² hits in Butina."""
 
 import numpy as np
 
-from .. import backend, engines
+from .. import backend
 from ..backend import Array
-from ..engines import Job
-from ..engines.hits import Best
 from ..fingerprints import CountFingerprints, Fingerprints, bits
-from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric
 from ..rows import Rows
 from ..runtime.threads import spans
 
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 HOST_BYTES, DEVICE_BYTES = 1 << 18, 1 << 27  # hashed at a time
-# A top k looks for copies in the whole library if a sample has this many, and the job is large enough to ask.
-SAMPLE_ROWS, SAMPLE_COPIES = 512, 8
-MIN_QUERIES, MIN_PAIRS = 16, 1 << 22
 
 
 def _raw(block: Array) -> Array:
@@ -77,35 +68,3 @@ def last_copies(fingerprints: Fingerprints | CountFingerprints, metric: Metric, 
     metric.require_finite(own := metric(counts, counts, counts, fingerprints.shape[1]))
     copies[rows[own < least]] = rows[own < least]  # as empty rows are
     return copies
-
-
-def _thinned(library: Rows, most: int) -> tuple[Rows, np.ndarray] | None:
-    """The library with only the first `most` copies of each row, and their indices; None if there are few copies."""
-    if isinstance(library, MappedFingerprints) or not backend.fits(backend.namespace(library.anchor), library.nbytes):
-        return None  # looking for copies would read the whole file
-    sample = library[np.unique(np.random.default_rng(0).integers(len(library), size=SAMPLE_ROWS))]
-    if np.count_nonzero(_last_equal(sample) != np.arange(len(sample))) < SAMPLE_COPIES:
-        return None
-    copies = _last_equal(library)
-    order = copies.argsort(kind="stable")
-    kept = np.sort(order[np.arange(len(order)) - copies[order].searchsorted(copies[order]) < most])
-    return (library[kept], kept) if len(kept) < 0.99 * len(library) else None
-
-
-def top_k_among_copies(job: Job, k: int) -> Best:
-    """`engines.top_k`. Ties go to the lower index, so no row's later copies can be among the best."""
-    own_may_be_infinite = job.is_self and not job.metric.bounded
-    if len(job.x) < MIN_QUERIES or len(job.x) * len(job.y) < MIN_PAIRS or own_may_be_infinite:
-        return engines.top_k(job, k)
-    most = max(16, 1 << k.bit_length())  # over k, and one of few values, since the result is kept
-    if not (thinned := job.y.prepared(("thinned", most), partial(_thinned, most=most))):
-        return engines.top_k(job, k)
-    engines.check_values(job)
-    indices, scores = engines.top_k(replace(job, y=thinned[0], is_self=False), k + job.is_self)
-    xp = backend.namespace(indices)
-    indices = xp.where(indices < 0, indices, backend.move(thinned[1], xp)[indices])
-    if not job.is_self:
-        return indices, scores
-    others = indices != xp.arange(len(indices))[:, None]
-    others[:, -1] = ~others.all(axis=1) & others[:, -1]
-    return indices[others].reshape(-1, k), scores[others].reshape(-1, k)

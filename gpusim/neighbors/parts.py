@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from .. import backend
+from ..data.fp_types import require_one_type
 from ..engines import Hits
-from ..fp_types import require_one_type
 from ..runtime.limits import require_memory
 from .collect import ADVICE, bytes_per_hit
 from .results import Neighbors, TopK, compress, ids_of_hits

@@ -15,7 +15,6 @@ from ..runtime.progress import Advance, ProgressOption, part, reporting, silent
 from .arguments import checked_k, checked_threshold, least_score, symmetric_operands
 from .butina import exclude_spheres, graph_of
 from .collect import collect
-from .duplicates import top_k_among_copies
 
 MIN_COLLECTION = 1024  # a first this large is searched as a library, and then set aside
 MIN_ROUND, MAX_LEADER_ROUND, MAX_MAXMIN_ROUND = 256, 4096, 750
@@ -172,7 +171,7 @@ def _others(picks: np.ndarray, n: int) -> np.ndarray:
 def _closest(job: Job, floor: float = -np.inf) -> np.ndarray:
     """Each row of y's best score with the many rows of x, or anything lower if that is under `floor`."""
     floors = np.full(len(job.y), np.nextafter(floor, -np.inf))
-    indices, scores = map(backend.to_host, top_k_among_copies(replace(job, x=job.y, y=job.x, floors=floors), 1))
+    indices, scores = map(backend.to_host, engines.top_k(replace(job, x=job.y, y=job.x, floors=floors), 1))
     return np.where(indices >= 0, scores, -np.inf)[:, 0]
 
 

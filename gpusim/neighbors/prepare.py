@@ -9,14 +9,12 @@ import numpy as np
 
 from .. import backend
 from ..backend import DeviceOption
-from ..container import Container
+from ..data.container import Container
 from ..fingerprints import CountFingerprints, Fingerprints
-from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric, MetricOption, resolve
 from ..rows import Vectors
 from ..runtime import pricing
 from .arguments import search_operands
-from .duplicates import MIN_PAIRS
 from .search import exact_top_k, threshold_search, top_k
 
 SAMPLE_ROWS, MANY_QUERIES = 4096, 64
@@ -43,7 +41,6 @@ def _probes(rows: Container, metric: Metric) -> Iterator[Any]:
 
 def _searches(library: Container, metric: MetricOption, device: DeviceOption) -> Iterator[Callable[[], object]]:
     _, rows, _, resolved, _ = search_operands(library[:0], library, metric)
-    is_mapped = isinstance(rows, MappedFingerprints)
     sample = rows.without_ids()[: getattr(rows, "segment_rows", SAMPLE_ROWS)]
     options: dict[str, Any] = {"metric": metric, "device": device}
     for number, query in enumerate(_probes(rows, resolved) if len(rows) else ()):
@@ -60,9 +57,6 @@ def _searches(library: Container, metric: MetricOption, device: DeviceOption) ->
             yield partial(
                 threshold_search, many, sample[:MANY_QUERIES], threshold=max(resolved.bounds[0], -1e300), **options
             )
-        if not number and not is_mapped:  # a large job first looks for duplicate rows
-            n_queries = min(max(MANY_QUERIES, MIN_PAIRS // len(rows) + 1), SAMPLE_ROWS)
-            yield partial(top_k, operands.x[np.zeros(n_queries, int)], rows, k=10, **options)
 
 
 def prepare(library: Container, metric: MetricOption, device: DeviceOption) -> None:

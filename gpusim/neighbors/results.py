@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, MaybeNone
-from ..container import ids_at
+from ..data.container import ids_at
 from ..engines import Hits
 from ..metrics import Metric
 from ..runtime import jit, pricing

@@ -16,7 +16,6 @@ from ..runtime.limits import TooLargeError
 from ..runtime.progress import Advance, ProgressOption, part, reporting
 from .arguments import Threshold, checked_k, checked_threshold, least_score, search_operands
 from .collect import collect
-from .duplicates import top_k_among_copies
 from .parts import as_top_k, for_merging, search_in_turn, stack_queries, with_arrays
 from .results import Neighbors, TopK, compress
 
@@ -83,7 +82,7 @@ def exact_top_k(
         backend.require_room(
             placement.home, n_bytes + SORTING_BYTES * shape[1], f"the top {shape[1]:,} of {len(x):,} queries", advice
         )
-        indices, scores = top_k_among_copies(job, shape[1])
+        indices, scores = engines.top_k(job, shape[1])
         return placement.deliver(indices), placement.deliver(scores)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from .. import backend
 from ..backend import Array
 from ..clusterings import by_cluster
-from ..container import Container
+from ..data.container import Container
 from ..metrics import MetricOption, resolve
 from ..rows import Rows, Vectors, as_numbers, as_operands
 from ..similarity import pairwise_similarity

@@ -11,10 +11,10 @@ from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..clusterings import by_cluster
 from ..engines import Job, Tiles
-from ..engines.base import length, shifted
 from ..metrics import MetricOption, resolve
 from ..rows import as_operands
 from ..runtime.progress import ProgressOption, reporting
+from ..tiles.job import length, shifted
 
 
 def silhouette(

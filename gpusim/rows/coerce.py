@@ -1,19 +1,20 @@
-"""Input coercion and the checks that concern both sides of a comparison."""
+"""Turns any input into two containers of one kind, and checks them against each other and against the metric."""
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import backend
-from ..arrays import real_array, unwrapped
 from ..backend import Array
-from ..container import Container
+from ..data.arrays import real_array, unwrapped
+from ..data.container import Container
+from ..data.fp_types import require_one_type
 from ..fingerprints import CountFingerprints, Fingerprints, bits
+from ..fingerprints.counted import UNFOLDED
 from ..fingerprints.molecules import fingerprinted
-from ..fp_types import require_one_type
 from ..metrics import Metric
-from . import rdkit_vectors
-from .counted import counted_sides
 from .vectors import Vectors
 
 Rows = Fingerprints | CountFingerprints | Vectors
@@ -36,13 +37,13 @@ def coerced(value: Any, name: str) -> Any:
     """`value` as a container, a canonical CSR matrix, or a real array of any shape."""
     if isinstance(value, Container) or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
         return value
-    value = [value] if rdkit_vectors.is_rdkit_vector(value) else unwrapped(value)
+    value = [value] if is_rdkit_vector(value) else unwrapped(value)
     if isinstance(value, list | tuple):
         first = next((element for element in value if element is not None), None)
         if isinstance(first, Container):
             return first.concatenate(value)
-        if rdkit_vectors.is_rdkit_vector(first):
-            return coerced(rdkit_vectors.convert(value, first, name), name)
+        if is_rdkit_vector(first):
+            return coerced(_from_rdkit(value, first, name), name)
     return real_array(value, name)
 
 
@@ -149,3 +150,88 @@ def as_operands(
     if are_bits(x) and are_bits(y):
         metric = metric.on_bits()
     return Operands(x, y, Y is None, metric, score_dtype(given_x, given_y))
+
+
+MAX_EXACT_TOTAL = 1 << 26  # below this, a dot product of counts is exact in float64, in any order
+
+
+def _values(rows: CountFingerprints, all_keys: np.ndarray | None = None) -> Vectors:
+    """The counts as sparse vectors. With `all_keys`, a feature's column is its place among those."""
+    if all_keys is not None:
+        indptr, keys, counts = rows.to("cpu").arrays
+        arrays = indptr, all_keys.searchsorted(keys).view(np.uint64), counts
+        rows = CountFingerprints.assemble(arrays, rows.shape[1], rows.ids, rows.fp_type)
+    values = Vectors.assemble((rows.to_scipy(),), rows.shape[1], rows.ids, rows.fp_type)
+    return values.as_argument("X", bool((rows.values == 1).all()))
+
+
+def _has_long_keys(rows: CountFingerprints) -> bool:
+    return bool(rows.keys.size and rows.keys.max() >= np.uint64(UNFOLDED))
+
+
+def _has_small_totals(rows: CountFingerprints) -> bool:
+    with backend.place("auto", rows.anchor).active():
+        return not len(rows) or int(rows.counts.max()) < MAX_EXACT_TOTAL
+
+
+def _require_counts(rows: Container, name: str, other: str) -> CountFingerprints:
+    if isinstance(rows, CountFingerprints):
+        return rows
+    if not len(rows):
+        return CountFingerprints.from_rdkit([])
+    raise TypeError(
+        f"{other} holds count fingerprints, but {name} does not. Make both counts, with "
+        "CountFingerprints.from_dense; or both arrays, with .to_scipy(), which scores by dot products"
+    )
+
+
+def counted_sides(
+    x: Container, y: Container, metric: Metric, names: tuple[str, str]
+) -> Sequence[CountFingerprints | Vectors]:
+    """The two sides of a comparison in which there are counts, as the rows that give `metric` its meaning."""
+    sides = _require_counts(x, *names), _require_counts(y, *names[::-1])
+    if not metric.scale_free:
+        if metric.uses_width:
+            raise ValueError(f"{metric.name} uses the number of features n, which has no meaning for counts")
+        return sides
+    on_card = not metric.masked and any(rows.device == "cuda" for rows in sides)
+    if on_card and all(rows.prepared("small", _has_small_totals) for rows in sides):
+        return sides  # the card's engine multiplies them where they are
+    return as_values(*sides, names)
+
+
+def as_values(x: CountFingerprints, y: CountFingerprints, names: tuple[str, str] = ("X", "Y")) -> list[Vectors]:
+    """The counts as sparse vectors on the host: their cosine is that of the values themselves."""
+    if any(rows.prepared("long keys", _has_long_keys) for rows in (x, y)):  # past SciPy's indices
+        all_keys = np.unique(np.concatenate([rows.to("cpu").keys for rows in (x, y)]))
+        found = [_values(rows, all_keys) for rows in (x, y)]
+    else:
+        found = [rows.prepared("values", _values) for rows in (x, y)]
+    return [
+        rows.as_argument(name, rows.all_bits)
+        for rows, name in zip(found, names[:1] * 2 if x is y else names, strict=True)
+    ]
+
+
+def is_rdkit_vector(value: Any) -> bool:
+    return type(value).__module__.startswith("rdkit.DataStructs")
+
+
+def _from_rdkit(vectors: Sequence[Any], example: Any, name: str) -> Any:
+    """`Fingerprints` for explicit bit vectors, `CountFingerprints` for counts, and a CSR matrix for sparse bits."""
+    kind = type(example)
+    for index, vector in enumerate(vectors):
+        if type(vector) is not kind:
+            raise TypeError(f"{name}[{index}] is a {type(vector).__name__}, where others are {kind.__name__}")
+    if kind.__name__ == "ExplicitBitVect":
+        return Fingerprints.from_rdkit(vectors)
+    if not hasattr(kind, "GetOnBits"):
+        return CountFingerprints.from_rdkit(vectors)
+    from scipy.sparse import csr_array
+
+    if len(widths := {vector.GetNumBits() for vector in vectors}) > 1:
+        raise ValueError(f"{name} mixes widths of {sorted(widths)}; make them all with one generator")
+    rows = [vector.GetOnBits() for vector in vectors]
+    columns = np.fromiter(chain.from_iterable(rows), np.int64) % 2**32  # RDKit gives those from 2**31 up as negative
+    arrays = np.ones(len(columns), np.uint8), columns, np.cumsum([0, *map(len, rows)])
+    return csr_array(arrays, shape=(len(rows), widths.pop()))

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from .. import backend
-from ..arrays import real_matrix
 from ..backend import Array, Matrix, Placement, namespace
-from ..container import Arrays, Container, Ids, own_ids
+from ..data.arrays import real_matrix
+from ..data.container import Arrays, Container, Ids, own_ids
 from ..fingerprints import bits
 
 

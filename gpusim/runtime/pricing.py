@@ -70,15 +70,27 @@ def worth_compiling(kind: Hashable, seconds: float, is_custom: bool = False) -> 
     return kind in _in_use
 
 
-def fastest(
-    kind: Hashable, seconds: float, compiled: Callable[[], Result], plain: Callable[[], Result], is_custom: bool = False
-) -> Result:
+class FallingBack:
+    """A context that absorbs a failure to compile, after which jobs of this kind stay on NumPy."""
+
+    def __init__(self, kind: Hashable) -> None:
+        self.kind = kind
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, CompileError):
+            return False
+        if not _failed and error.__cause__:  # there is no cause if the user turned Numba off
+            warnings.warn(f"gpusim falls back to slower NumPy calls, since {error}", RuntimeWarning, stacklevel=2)
+        _failed.add(self.kind)
+        return True
+
+
+def fastest(kind: Hashable, seconds: float, compiled: Callable[[], Result], plain: Callable[[], Result]) -> Result:
     """`compiled()` if that is `worth_compiling`, and otherwise `plain()`, which also takes over if compiling fails."""
-    if worth_compiling(kind, seconds, is_custom):
-        try:
+    if worth_compiling(kind, seconds):
+        with FallingBack(kind):
             return compiled()
-        except CompileError as error:
-            if not _failed and error.__cause__:  # there is no cause if the user turned Numba off
-                warnings.warn(f"gpusim falls back to slower NumPy calls, since {error}", RuntimeWarning, stacklevel=2)
-            _failed.add(kind)
     return plain()

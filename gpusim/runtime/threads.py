@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from .limits import usable_cores
 from .pricing import estimate
@@ -99,54 +99,89 @@ def checkpoint() -> None:
         raise CancelledError
 
 
+class SharedTasks(Generic[Task]):
+    """In this context, helper threads call `work` on tasks from a queue, and the caller iterates over its share.
+
+    After an error or Ctrl-C in any thread, the others take no further task. If the work `calls_blas`, BLAS is kept to
+    one thread, since its own threads would compete with these.
+    """
+
+    def __init__(
+        self,
+        work: Callable[[Task], object],
+        tasks: Iterable[Task],
+        threads: int | None = None,
+        calls_blas: bool = False,
+    ) -> None:
+        self.work, self.queue, self.stopped = work, deque(tasks), False
+        is_alone = len(self.queue) < 2
+        self.n_helpers = 0 if is_alone else min(threads or get_num_threads(), len(self.queue)) - 1
+        limits_blas = calls_blas and not (is_alone and get_num_threads() >= usable_cores())
+        self.blas = _serial_blas if limits_blas else nullcontext
+        self.helpers: list[Future[None]] = []
+
+    def __iter__(self) -> Iterator[Task]:
+        while not self.stopped:
+            try:
+                task = self.queue.popleft()
+            except IndexError:
+                return
+            yield task
+
+    def _help(self) -> None:
+        _has_stopped.set(lambda: self.stopped)
+        try:
+            with suppress(CancelledError), self.blas():  # the caller raises the cause of a cancellation
+                for task in self:
+                    self.work(task)
+        except BaseException:
+            self.stopped = True
+            raise
+
+    def __enter__(self) -> Self:
+        self.own_blas: AbstractContextManager[None] = self.blas()
+        self.own_blas.__enter__()
+        try:
+            self.helpers.extend(_pool().submit(self._help) for _ in range(self.n_helpers))
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            for helper in () if error_type else self.helpers:
+                helper.result()
+        finally:
+            self.stopped = True
+            if self.helpers:
+                wait(self.helpers)
+            self.own_blas.__exit__(None, None, None)
+            del self.work  # it may refer back to this object, and the cycle would keep the job's arrays alive
+
+
 def run_tasks(
     work: Callable[[Task], Iterable[float] | None],
     tasks: Iterable[Task],
     advance: Advance = silent,
     threads: int | None = None,
+    calls_blas: bool = False,
 ) -> None:
-    """Call `work` on each task, on this thread and its helpers.
+    """Call `work` on each task, as `SharedTasks`.
 
-    A long task is a generator that yields the fraction of the job that each step finished. After an error or
-    Ctrl-C, the other threads stop at their next step.
+    A long task is a generator that yields the fraction of the job that each step finished, and can stop at any step.
     """
-    queue = deque(tasks)
-    stopped = False
 
-    def drain() -> None:
-        nonlocal stopped
-        try:
-            while not stopped:
-                try:
-                    task = queue.popleft()
-                except IndexError:
-                    return
-                for share in work(task) or ():
-                    advance(share)
-                    if stopped:
-                        return
-        except BaseException:
-            stopped = True
-            raise
+    def finish(task: Task) -> None:
+        for share in work(task) or ():
+            advance(share)
+            if shared.stopped:
+                return
 
-    def help_drain() -> None:
-        _has_stopped.set(lambda: stopped)
-        with suppress(CancelledError):  # the caller raises the cause
-            drain()
-
-    n_helpers = 0 if len(queue) < 2 else min(threads or get_num_threads(), len(queue)) - 1
-    if not n_helpers:
-        return drain()
-    helpers: list[Future[None]] = []
-    try:
-        helpers.extend(_pool().submit(help_drain) for _ in range(n_helpers))
-        drain()
-        for helper in helpers:
-            helper.result()
-    finally:
-        stopped = True
-        wait(helpers)
-    return None
+    shared = SharedTasks(finish, tasks, threads, calls_blas)
+    with shared:
+        for task in shared:
+            finish(task)
 
 
 @contextmanager
@@ -214,22 +249,6 @@ def blas_call(n_products: int, n_elements: int) -> AbstractContextManager[None]:
 def _small_blas_call() -> Iterator[None]:
     with no_fork(), _serial_blas():
         yield
-
-
-def run_blas_tasks(
-    work: Callable[[Task], Iterable[float] | None], tasks: list[Task], advance: Advance = silent
-) -> None:
-    """`run_tasks` for work that calls BLAS, whose own threads would compete with ours."""
-    if len(tasks) == 1 and get_num_threads() >= usable_cores():
-        return run_tasks(work, tasks, advance)
-
-    def serial_work(task: Task) -> Iterator[float]:
-        with _serial_blas():
-            shares = list(work(task) or ())
-        yield from shares
-
-    with _serial_blas():
-        return run_tasks(serial_work, tasks, advance)
 
 
 if hasattr(os, "register_at_fork"):

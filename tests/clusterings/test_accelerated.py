@@ -38,7 +38,7 @@ def test_accelerated_counts_equal_the_plain_ones(xp, kernels, small_steps):
 
 
 def test_a_gpu_without_our_kernel_counts_in_blocks(gpu, small_steps, monkeypatch):
-    monkeypatch.setattr("gpusim.engines.cuda.labels._applies", lambda a, b: False)
+    monkeypatch.setattr("gpusim.accelerators.cuda.labels._applies", lambda a, b: False)
     a, b = related_labels(0, 20_001, 30)
     assert table_counts(compare_clusterings(gpu.asarray(a), gpu.asarray(b)).table) == cell_counts(a, b)
 

@@ -215,7 +215,7 @@ def test_a_frame_is_its_only_column(frame):
 
 
 def test_columns_without_pyarrow(monkeypatch):
-    monkeypatch.setattr("gpusim.frames.find_spec", lambda name: None)
+    monkeypatch.setattr("gpusim.data.frames.find_spec", lambda name: None)
     assert confmat(pl.Series(list("bba"), dtype=pl.Categorical), [0, 1, 1]).tolist() == [[0, 1], [1, 1]]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpusim.engines.cuda import launch, source
+from gpusim.accelerators.cuda import launch, source
 
 
 def elementwise(formula, real):

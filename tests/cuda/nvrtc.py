@@ -8,7 +8,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from gpusim.engines.cuda.source import OPTIONS
+from gpusim.accelerators.cuda.source import OPTIONS
 
 TOOLKIT = next(
     (path for entry in sys.path for path in Path(entry).glob("nvidia/cu13/bin/cuobjdump")), Path()

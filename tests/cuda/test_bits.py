@@ -5,13 +5,12 @@ import pytest
 
 import gpusim
 from gpusim import Fingerprints, Tversky, backend
+from gpusim.accelerators.cuda import Bits, bits, search, sides
+from gpusim.accelerators.cuda.launch import formula_struct
 from gpusim.backend import to_host
-from gpusim.engines import Job, matrix
-from gpusim.engines.choice import run
-from gpusim.engines.cuda import bits, search, sides
-from gpusim.engines.cuda.engine import Bits
-from gpusim.engines.cuda.launch import formula_struct
+from gpusim.engines import Job, _run
 from gpusim.metrics import resolve
+from gpusim.tiles import matrix
 
 from ..oracle import BIT_METRICS, bit_distances, bit_matrix, random_bits, ranking
 from .conftest import elementwise
@@ -68,7 +67,7 @@ def check_all(gpu, X, Y=None, metric="tanimoto", k=3, floor=0.5):
 
 
 def test_bits_on_a_gpu_take_this_engine(gpu):
-    assert run(job_of(gpu, np.eye(2), None, "dice")[0], "top k", type) is Bits
+    assert _run(job_of(gpu, np.eye(2), None, "dice")[0], "top k", type) is Bits
 
 
 @on_each_product

@@ -7,9 +7,8 @@ import pytest
 
 import gpusim
 from gpusim import CountFingerprints, Fingerprints, Vectors
+from gpusim.accelerators.cuda import Reals, search
 from gpusim.engines import Job, check_values
-from gpusim.engines.cuda import search
-from gpusim.engines.cuda.engine import Reals
 from gpusim.metrics import resolve
 
 N_ROWS, WIDTH = 2048, 64
@@ -74,7 +73,7 @@ def test_a_top_k_of_counts(counted, metric):
 
 
 @pytest.mark.parametrize(("kind", "metric"), [("float32", "cosine"), ("counts", "cosine"), ("counts", "tanimoto")])
-@pytest.mark.parametrize("job", [partial(gpusim.top_k, k=3), partial(gpusim.threshold_search, threshold=0.99)], ids=str)
+@pytest.mark.parametrize("job", [partial(gpusim.top_k, k=3), partial(gpusim.threshold_search, threshold=0.99)])
 def test_each_further_tile_and_strip(counted, monkeypatch, kind, metric, job):
     run = partial(job, rows_of(kind, 256, 1), rows_of(kind, 512), metric=metric)
     whole = counted(run)

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import gpusim
-from gpusim import CountFingerprints, Fingerprints, Vectors, backend, cards, engines
+from gpusim import CountFingerprints, Fingerprints, Vectors, backend, engines
 from gpusim.backend import to_host
 from gpusim.metrics import resolve
 from gpusim.rows import as_operands
+from gpusim.runtime import cards
 from gpusim.runtime.threads import thread_limit
 
 MEGABYTE = 1 << 20
@@ -21,7 +22,7 @@ def meters(emulation, monkeypatch):
     """The emulation's counters, in a process where CuPy has started."""
     from hostcuda import counting
 
-    monkeypatch.setattr(backend, "_gpu_started_in", os.getpid())
+    monkeypatch.setattr(cards, "_gpu_started_in", os.getpid())
     return counting
 
 
@@ -105,7 +106,7 @@ def test_tiles_shrink_to_the_free_memory(meters, monkeypatch, kind, resident):
 
 @pytest.mark.parametrize("kind", ["bits", "counts", "reals"])
 def test_rocm_takes_plain_cupy_calls(meters, emulation, monkeypatch, kind):
-    from gpusim.engines.cuda.source import DIRECTORY
+    from gpusim.accelerators.cuda.source import DIRECTORY
 
     with monkeypatch.context() as briefly:  # CuPy itself would look for ROCm's compiler
         briefly.setattr(emulation.cuda.runtime, "is_hip", True)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gpusim import Metric, Tversky
-from gpusim.engines.cuda import source
-from gpusim.engines.cuda.launch import CudaKernel
-from gpusim.engines.cuda.tiles import formula_kernel, histogram_kernel
+from gpusim.accelerators.cuda import source
+from gpusim.accelerators.cuda.launch import CudaKernel
+from gpusim.accelerators.cuda.tiles import formula_kernel, histogram_kernel
 from gpusim.metrics import METRICS, resolve
 
 from ..conftest import require_tool

@@ -5,8 +5,8 @@ import pytest
 
 import gpusim
 from gpusim import CountFingerprints, backend
+from gpusim.accelerators.cuda import counts, sides
 from gpusim.backend import to_host
-from gpusim.engines.cuda import counts, sides
 
 from ..oracle import ranking
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gpusim
-from gpusim.engines import matrix
-from gpusim.engines.cuda.labels import count_pairs
+from gpusim.accelerators.cuda.labels import count_pairs
+from gpusim.tiles import matrix
 
 from ..oracle import bit_matrix, random_bits
 

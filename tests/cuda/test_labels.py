@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from gpusim.accelerators.cuda.labels import count_pairs, label_ranges
 from gpusim.backend import to_host
-from gpusim.engines.cuda.labels import count_pairs, label_ranges
 
 
 @pytest.mark.parametrize("size", [1, 513, 70_001])

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import gpusim
+from gpusim.accelerators.cuda.bits import ARRANGE
+from gpusim.accelerators.cuda.counts import SKETCH
+from gpusim.accelerators.cuda.labels import count_pairs
 from gpusim.backend import to_host
-from gpusim.engines.cuda.bits import ARRANGE
-from gpusim.engines.cuda.counts import SKETCH
-from gpusim.engines.cuda.labels import count_pairs
 
 from ..oracle import bit_matrix, random_bits, ranking
 

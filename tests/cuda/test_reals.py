@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist, pdist
 
 import gpusim
 from gpusim import backend
+from gpusim.accelerators.cuda import reals, sides, tiles
 from gpusim.backend import to_host
-from gpusim.engines import matrix
-from gpusim.engines.cuda import reals, sides, tiles
 from gpusim.metrics import METRICS
+from gpusim.tiles import matrix
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 300), (65, 5)])
@@ -23,7 +23,7 @@ def test_one_pass_gives_numpys_values(gpu, shape, dtypes):
     xy = random.uniform(-1, 1, shape).astype(dot)  # some beyond the bounds of a cosine
     on_card = gpu.asarray(xy)
     out = on_card if dot == score else gpu.empty(shape, score)
-    tiles.KernelSteps().apply(METRICS["cosine"], on_card, gpu.asarray(xx), gpu.asarray(yy), 9, out)
+    tiles.apply_formula(METRICS["cosine"], on_card, gpu.asarray(xx), gpu.asarray(yy), 9, out)
     expected = (xy.astype(real) / np.sqrt(np.outer(xx, yy))).clip(-1, 1).astype(score)
     np.testing.assert_array_equal(to_host(out), expected)
 

@@ -22,7 +22,7 @@ def small_parts(monkeypatch):
     monkeypatch.setattr("gpusim.io.saved.writing.SEGMENT_ROWS", 512)
     monkeypatch.setattr(archive, "BLOCK_BYTES", 64)
     monkeypatch.setattr(archive, "LARGE_BLOCK_BYTES", 4096)
-    monkeypatch.setattr("gpusim.engines.planes.FilePlanes.seconds", lambda *_: 0)
+    monkeypatch.setattr("gpusim.accelerators.file_planes.FilePlanes.seconds", lambda *_: 0)
 
 
 def random_rows(kind, seed=0):

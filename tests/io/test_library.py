@@ -14,7 +14,7 @@ from scipy import sparse
 
 import gpusim
 from gpusim import CountFingerprints, Fingerprints, Vectors
-from gpusim.container import ids_at
+from gpusim.data.container import ids_at
 from gpusim.io import FileFormatError, write_library
 from gpusim.io.saved import archive
 from gpusim.io.saved.reading import Manifest

@@ -48,9 +48,7 @@ def test_no_later_search_stalls(kind, tmp_path, monkeypatch):
         gpusim.threshold_search(queries, library, threshold=0.9)
     assert signatures
     assert signatures - ready == set()
-    assert set(library._prepared) - laid_out == (
-        {("thinned", 16)} if kind == "saved bits" else set()
-    )  # None, for a file
+    assert set(library._prepared) == laid_out
     assert set(pricing._numpy_seconds) == kinds <= pricing._in_use  # no job went without a kernel
 
 

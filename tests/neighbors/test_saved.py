@@ -8,8 +8,8 @@ import pytest
 
 import gpusim
 from gpusim import Fingerprints, Metric, Tversky
+from gpusim.accelerators import file_planes as planes
 from gpusim.backend import to_host
-from gpusim.engines import planes
 from gpusim.neighbors.parts import as_top_k, search_in_turn
 from gpusim.neighbors.search import search_part
 from tests.oracle import bit_matrix, random_bits, ranking
@@ -67,7 +67,7 @@ def test_other_formulas_without_kernels(saved, metric):
 def test_threads_share_out_the_file(saved, kernels, monkeypatch):
     monkeypatch.setenv("GPUSIM_NUM_THREADS", "3")
     for name, value in (("layout.THREAD_WORK", 1), ("mapped.WINDOW_PLANES", 100), ("search.MAX_MAPPED_QUERIES", 10)):
-        monkeypatch.setattr(f"gpusim.engines.cpu.{name}", value)
+        monkeypatch.setattr(f"gpusim.accelerators.cpu.{name}", value)
     Y, X = np.split(random_bits(2, 2714, 167), [2700])
     check_searches(X, library := saved(Y), bit_matrix(X, Y, "tanimoto"))
     done = []

@@ -6,11 +6,11 @@ import pytest
 from scipy import sparse
 
 import gpusim
-from gpusim import Fingerprints, Tversky, threshold_search, top_k
+from gpusim import Fingerprints, Tversky, gemm, threshold_search, top_k
 from gpusim.backend import to_host
-from gpusim.engines.gemm import product
 from gpusim.neighbors.parts import as_top_k, floors_of, merge_parts, search_in_turn
 from gpusim.neighbors.search import search_part
+from gpusim.tiles import stream
 from tests.oracle import BIT_METRICS, REAL_METRICS, bit_matrix, exact_matrix, molecules, random_bits, ranking
 
 same = np.testing.assert_array_equal
@@ -46,7 +46,7 @@ def test_every_bit_metric(engine, metric):
 
 @pytest.mark.parametrize("seed", range(14))
 def test_pruning_never_changes_a_result(kernels, seed, monkeypatch):
-    from gpusim.engines.cpu import layout
+    from gpusim.accelerators.cpu import layout
 
     monkeypatch.setattr(layout, "THREAD_WORK", 100)
     random = np.random.default_rng(seed)
@@ -78,8 +78,8 @@ def test_equals_rdkit(kernels, kind):
 @pytest.mark.parametrize("metric", REAL_METRICS)
 @pytest.mark.parametrize(("dtype", "tile"), [("f4", 2), ("f8", 7), ("f4", 99), ("i2", 7), ("huge", 7)])
 def test_real_vectors_rank_by_their_float64_scores(engine, metric, dtype, tile, monkeypatch):
-    monkeypatch.setattr(product, "HOST_TILE", tile)
-    monkeypatch.setattr(product, "DEVICE_TILE", tile)
+    monkeypatch.setattr(gemm, "HOST_TILE", tile)
+    monkeypatch.setattr(gemm, "DEVICE_TILE", tile)
     random = np.random.default_rng(1)
     X = random.normal(size=(6, 5))[random.integers(6, size=24)] * 50
     X[::2] += random.normal(size=(12, 5)) * 1e-3  # closer than float32 products can tell
@@ -149,7 +149,7 @@ def test_nan_is_refused_even_with_nothing_to_compare(engine):
 
 
 def test_a_library_is_prepared_once(monkeypatch):
-    from gpusim.engines.cpu import layout
+    from gpusim.accelerators.cpu import layout
 
     monkeypatch.setenv("GPUSIM_ENGINE", "cpu")
     library = Fingerprints.from_dense(random_bits(4, 700, 100))
@@ -260,11 +260,11 @@ def test_wide_real_vectors_whatever_filters_them(kernels, metric, kind):
 
 
 def test_equal_real_rows_are_not_all_scored_alone(monkeypatch):
-    from gpusim.engines.gemm.product import Product
+    from gpusim.gemm import Product
 
     counted, exact_scores = [], Product.exact_scores
     monkeypatch.setattr(Product, "exact_scores", lambda *given: counted.append(len(given[1])) or exact_scores(*given))
-    monkeypatch.setattr(product, "HOST_TILE", 50)
+    monkeypatch.setattr(gemm, "HOST_TILE", 50)
     X = np.tile([[0.5, 0.25], [0, 0]], (500, 1))
     same(top_k(X, k=2, device="cpu").indices[-2:], [[0, 2], [0, 1]])
     assert sum(counted) < len(X) ** 2 / 4
@@ -286,9 +286,9 @@ def test_sparse_scores_depend_on_no_other_row(width):
 
 @pytest.mark.parametrize("metric", ["cosine", "continuous_dice"])
 def test_a_large_dense_side_stays_dense_beside_a_sparse_one(metric, monkeypatch):
-    from gpusim.engines.gemm import sparse as sparse_sides
+    from gpusim.tiles import sides
 
-    monkeypatch.setattr(sparse_sides, "MAX_ENTRIES", 10)
+    monkeypatch.setattr(sides, "MAX_ENTRIES", 10)
     random = np.random.default_rng(9)
     X, Y = random.random((3, 20_000)) < 0.001, random.random((5, 20_000)) * (random.random((5, 20_000)) < 0.3)
     used = X.any(axis=0) | Y.any(axis=0)
@@ -310,10 +310,9 @@ def test_near_ties_among_well_spread_vectors(kernels):
 
 @pytest.mark.parametrize("scale", [1, 0.5])
 def test_tiles_may_finish_in_any_order(scale, monkeypatch):
-    monkeypatch.setattr(product, "HOST_TILE", 20)
-    monkeypatch.setattr(
-        "gpusim.engines.tiles.run_blas_tasks", lambda work, tasks, _: [list(work(task)) for task in tasks[::-1]]
-    )
+    monkeypatch.setattr(gemm, "HOST_TILE", 20)
+    shared = stream.SharedTasks
+    monkeypatch.setattr(stream, "SharedTasks", lambda work, tasks, *_: shared(work, list(tasks)[::-1], 1))
     X = np.tile([[3, 1], [0, 0]], (100, 1)) * scale
     same(top_k(X, k=2, device="cpu").indices[-2:], [[0, 2], [0, 1]])
 

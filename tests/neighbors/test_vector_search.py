@@ -7,8 +7,8 @@ import gpusim
 from gpusim import Vectors
 from gpusim.backend import to_host
 from gpusim.engines import Job
-from gpusim.engines.gemm.operand import Operand
 from gpusim.metrics import resolve
+from gpusim.tiles.sides import Side
 
 from ..oracle import REAL_METRICS, ranking
 
@@ -18,13 +18,12 @@ same, close = np.testing.assert_array_equal, np.testing.assert_allclose
 @pytest.fixture
 def compiled(monkeypatch):
     """The compiled engine, with scans cut into several steps."""
-    from gpusim.engines.cpu import FusedGemm
-    from gpusim.engines.rowwise import products
+    from gpusim.accelerators.cpu import CpuReals, reals
 
     monkeypatch.setenv("GPUSIM_ENGINE", "cpu")
     monkeypatch.setenv("GPUSIM_DEVICE", "cpu")
-    monkeypatch.setattr(products, "MAX_SCAN_VALUES", 50_000)
-    return FusedGemm()
+    monkeypatch.setattr(reals, "MAX_SCAN_VALUES", 50_000)
+    return CpuReals()
 
 
 def brute_force(X, Y, metric):
@@ -61,9 +60,9 @@ def test_a_few_queries_again_and_again(compiled, stored, asked):
 def test_a_library_keeps_its_norms_and_its_filter(compiled, monkeypatch):
     rows = np.random.default_rng(1).standard_normal((3000, 96), np.float32)
     library = Vectors(rows).prepare("cosine")
-    measure = Operand._measure
-    monkeypatch.setattr(Operand, "_measure", lambda side, dtype: side.n_rows == 1 and measure(side, dtype))
-    monkeypatch.setattr("gpusim.engines.rowwise.scan_kernels.encode", None)
+    measure = Side._measure
+    monkeypatch.setattr(Side, "_measure", lambda side, dtype: side.n_rows == 1 and measure(side, dtype))
+    monkeypatch.setattr("gpusim.accelerators.cpu.real_kernels.encode", None)
     job = Job(Vectors(rows[:1]), library, False, resolve("cosine"))
     assert compiled.filter(job, lambda scores: 0.4).margin > 1e-3
     check(rows[:1], library, rows, "cosine", k=5)
@@ -102,8 +101,8 @@ def test_small_counts_multiply_exactly(compiled, shape):
 
 
 def test_many_hits_for_many_queries(engine, monkeypatch):
-    monkeypatch.setattr("gpusim.engines.search.COLUMNS_PER_HIT", 1)
-    monkeypatch.setattr("gpusim.engines.gemm.product.HOST_TILE", 64)
+    monkeypatch.setattr("gpusim.tiles.search.COLUMNS_PER_HIT", 1)
+    monkeypatch.setattr("gpusim.gemm.HOST_TILE", 64)
     rows = np.random.default_rng(4).standard_normal((930, 33), np.float32)
     rows[30:] = rows[30:][np.argsort(rows[30:] @ rows[0])]  # the first query's list fills again and again
     for k in 3, 100:

@@ -1,3 +1,4 @@
+import traceback
 import tracemalloc
 
 import numpy as np
@@ -7,9 +8,8 @@ from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 
 import gpusim
-from gpusim import Fingerprints, Tversky, pairwise_distance, pairwise_similarity
+from gpusim import Fingerprints, Tversky, gemm, pairwise_distance, pairwise_similarity
 from gpusim.backend import to_host
-from gpusim.engines.gemm import product
 from gpusim.metrics import METRICS
 from tests.oracle import BIT_METRICS, REAL_METRICS, bit_distances, bit_matrix, exact_matrix, molecules, random_bits
 
@@ -18,19 +18,19 @@ same = np.testing.assert_array_equal
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(product, "HOST_TILE", 7)
-    monkeypatch.setattr(product, "DEVICE_TILE", 7)
+    monkeypatch.setattr(gemm, "HOST_TILE", 7)
+    monkeypatch.setattr(gemm, "DEVICE_TILE", 7)
 
 
 @pytest.fixture(autouse=True)
 def planes_for_small_matrices(monkeypatch):
     """Or the cpu engine would use popcount for nearly every test. Thin matrices still do."""
-    monkeypatch.setattr("gpusim.engines.cpu.tiles.FEW_BITS", 0)
+    monkeypatch.setattr("gpusim.accelerators.cpu.tiles.FEW_BITS", 0)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_mirroring_touches_only_its_tile(dtype):
-    from gpusim.engines.cpu.steps import mirror
+    from gpusim.accelerators.cpu.steps import mirror
 
     random = np.random.default_rng(0)
     for _ in range(300):
@@ -97,7 +97,7 @@ def test_counts_at_the_limits_of_a_counter(kernels, n_set):
 
 @pytest.mark.parametrize("n_bits", [128, 2048])
 def test_large_matrices_on_several_threads(kernels, n_bits, monkeypatch):
-    from gpusim.engines.cpu import tiles
+    from gpusim.accelerators.cpu import tiles
 
     monkeypatch.setattr(tiles, "PANEL_BYTES", 1 << 18)
     monkeypatch.setenv("GPUSIM_NUM_THREADS", "3")
@@ -274,8 +274,8 @@ def test_condensed_out_may_be_strided(engine):
 
 @pytest.mark.parametrize("metric", ["modified_tanimoto", "continuous_dice", Tversky(0.75, 0.25)], ids=str)
 def test_large_dense_bits_are_packed_a_block_at_a_time(kernels, metric, monkeypatch):
-    monkeypatch.setattr("gpusim.similarity.matrices.MAX_PACKED_BYTES", 100)
-    monkeypatch.setattr("gpusim.engines.cpu.tiles.PANEL_BYTES", 1)
+    monkeypatch.setattr("gpusim.similarity.MAX_PACKED_BYTES", 100)
+    monkeypatch.setattr("gpusim.accelerators.cpu.tiles.PANEL_BYTES", 1)
     X = random_bits(15, 600, 100).astype(np.float32)
     expected = bit_matrix(X, X, "dice" if metric == "continuous_dice" else metric)
     same(pairwise_similarity(X, metric=metric), expected.astype(np.float32))
@@ -289,12 +289,12 @@ def test_large_dense_bits_are_packed_a_block_at_a_time(kernels, metric, monkeypa
 
 
 def test_compiled_divisions_round_as_numpys_do():
-    from gpusim.engines.cpu.steps import CompiledSteps
+    from gpusim.accelerators.cpu.steps import apply_formula
 
     for n in [*range(1, 300), 881, 1021, 2048, 9999, 65_535]:
         xx, yy = np.array([0.0, n // 3, n]), np.arange(n + 1.0)
         xy, out = np.maximum(xx[:, None] + yy - n, 0), np.empty((3, n + 1))
-        CompiledSteps().apply(METRICS["modified_tanimoto"], xy, xx, yy, n, out)
+        apply_formula(METRICS["modified_tanimoto"], xy, xx, yy, n, out)
         same(out, METRICS["modified_tanimoto"](xy, xx[:, None], yy, n))
 
 
@@ -364,3 +364,18 @@ def test_other_refusals():
 def test_more_entries_than_32_bits_can_index(engine):
     result = pairwise_similarity(engine.ones((46_341, 64), bool), dtype=np.float32)
     assert float(result[-1, -1]) == float(result.min()) == 1
+
+
+@pytest.mark.parametrize("n_rows", [3, 2000])
+def test_the_product_is_at_most_ten_calls_below_the_users(monkeypatch, n_rows):
+    depths, matmul = [], np.matmul
+
+    def counted(*arguments, **options):
+        files = [frame.filename for frame in traceback.extract_stack()]
+        depths.append(sum(file.startswith(gpusim.__path__[0]) for file in files))
+        return matmul(*arguments, **options)
+
+    monkeypatch.setenv("GPUSIM_ENGINE", "gemm")
+    monkeypatch.setattr(np, "matmul", counted)
+    gpusim.pairwise_similarity(np.full((n_rows, 4), 0.5), device="cpu")
+    assert 0 < max(depths) <= 10

@@ -4,11 +4,10 @@ from scipy import sparse
 from scipy.spatial import distance
 
 import gpusim
-from gpusim import Fingerprints, Metric, Tversky, Vectors, paired_similarity
+from gpusim import Fingerprints, Metric, Tversky, Vectors, paired, paired_similarity
+from gpusim import pair_sums as pairs
 from gpusim.backend import namespace, to_host
-from gpusim.engines.rowwise import pairs
 from gpusim.fingerprints import CountFingerprints
-from gpusim.similarity import paired
 from tests.conftest import array_module
 from tests.oracle import BIT_METRICS, REAL_METRICS, bit_matrix, exact_score, random_bits
 

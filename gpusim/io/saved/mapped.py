@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...container import Arrays, Container, Ids, StoredIds, ids_at
+from ...data.container import Arrays, Container, Ids, StoredIds, ids_at
 from ...fingerprints import CountFingerprints
 from ...rows import Vectors
 from ...runtime.threads import spans

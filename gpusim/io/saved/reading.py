@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...container import Arrays, Container
+from ...data.container import Arrays, Container
 from ...fingerprints import CountFingerprints, bits
 from ...fingerprints.counted import UNFOLDED
 from ...fingerprints.planes import MappedFingerprints, Segment

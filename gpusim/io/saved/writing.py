@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from ... import backend
-from ...container import Container, Ids
+from ...data.container import Container, Ids
 from ...fingerprints import Fingerprints, bits
 from ...fingerprints.planes import to_planes
 from ...rows import Vectors

@@ -1,0 +1,55 @@
+"""The Numba kernels. They are in one folder because a cached kernel may only call code from its own.
+
+**Bits.** Popcount takes the same time for every pair, whichever bits are set. Here the library is stored as bit planes
+(`layout`, or `mapped` for a saved one), so a query adds up only the planes of its own bits, for 512 rows at a time
+(`scan`, with the primitives of `simd`). `formula` turns those counts into scores, and `matches` adds the rare features
+of count fingerprints. `tiles` and `search` divide the work among threads.
+
+**Real vectors** keep the plain product. `reals` overrides steps of it with the kernels of `steps` and `real_kernels`.
+`pairs` has the kernels for paired scores.
+"""
+
+import numpy as np
+
+from ...gemm import Gemm, Product
+from ...tiles.engine import Engine
+from ...tiles.job import Job
+from ...tiles.stream import Tiles
+from ..counts import OnCounts, counted
+from . import search, steps
+from .matches import MAX_TOTAL
+from .reals import KernelProduct, Scan
+from .tiles import CountPlaneTiles, PlaneTiles, PopcountTiles, is_thin
+
+
+class CpuReals(Gemm):
+    """The plain engine with its NumPy passes compiled, for host input that is not bits."""
+
+    apply, mirror = staticmethod(steps.apply_formula), staticmethod(steps.mirror)
+
+    def product_type(self, job: Job) -> type[Product]:
+        if job.metric.masked:
+            return super().product_type(job)
+        return Scan if Scan.suits(job) else KernelProduct
+
+
+class CpuBits(Engine):
+    apply, mirror = staticmethod(steps.apply_formula), staticmethod(steps.mirror)
+    top_k = staticmethod(search.top_k)
+    threshold = staticmethod(search.threshold)
+    nearest = staticmethod(search.nearest)
+
+    def tiles(self, job: Job, dtype: np.dtype) -> Tiles:
+        kind = CountPlaneTiles if job.on_counts else PopcountTiles if is_thin(job) else PlaneTiles
+        return kind(job.on_host(), dtype)
+
+
+BITS, REALS = CpuBits(), CpuReals()
+
+
+def engine_for(job: Job, kind: str) -> Engine:
+    if kind != "counts":
+        return BITS if kind == "bits" else REALS
+    largest = max(rows.prepared("largest", lambda rows: int(rows.counts.max())) for rows in counted(job))
+    has_kernels = job.metric.compilable and largest <= MAX_TOTAL and not job.multiplies_counts
+    return BITS if has_kernels else OnCounts(BITS)
