@@ -17,6 +17,7 @@ import gpusim
 from gpusim import Fingerprints, Tversky, distributed
 from tests.cli.conftest import run
 from tests.clusterings.segmentations import check_against_scipy, segmentations
+from tests.neighbors.test_where import check_hits, masks, searching
 from tests.oracle import bit_matrix, random_bits, ranking
 
 same = np.testing.assert_array_equal
@@ -67,6 +68,16 @@ def test_bits_however_they_are_split(client, split):
     library = da.from_array(X, chunks=(split, 60))
     check_searches(X, library, itself=len(split) < 10)
     same(distributed.top_k(X[:9], library, k=999).indices, ranking(bit_matrix(X[:9], X, "tanimoto")))
+
+
+def test_a_mask_counts_through_the_partitions(client, files):
+    expected, array = bit_matrix(X, X, "tanimoto"), da.from_array(X, chunks=(SPLITS[1], 60))
+    for library, mask in zip((array, files, distributed.Library(files).persist()), masks(len(X)), strict=False):
+        check_hits(searching(X[:5], library, module=distributed), expected[:5], mask, ks=[7])
+    halves = da.from_array(X, chunks=(75, 100))
+    check_hits(searching(halves, module=distributed), expected, mask, is_self=True, ks=[7])
+    with pytest.raises(ValueError, match="where has 149 entries, but the library has 150 rows"):
+        distributed.top_k(X[:5], files, k=1, where=mask[1:])
 
 
 def test_a_users_formula(client):

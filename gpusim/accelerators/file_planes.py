@@ -80,8 +80,17 @@ class _Query:
             raise segment.source.damaged("a row has the wrong number of set bits")
         return self.job.metric(xy, self.count, yy, self.width).clip(*self.job.metric.bounds)
 
-    def reaching(self, segment: Segment, common: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
-        """The positions that score at least `floor`, with their scores."""
+    def allowed(self, start: int, segment: Segment) -> np.ndarray | None:
+        """Whether each position may be a hit, if the job has a mask."""
+        if self.job.allowed is None:
+            return None
+        segment.fetch(self.planes[:0], with_order=True)
+        return self.job.allowed[start : start + len(segment)].take(segment.order, mode="clip")
+
+    def reaching(
+        self, segment: Segment, common: np.ndarray, floor: float, allowed: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The allowed positions that score at least `floor`, with their scores."""
         metric, yy = self.job.metric, segment.runs[:, 0].astype(np.float64)
         need = np.zeros(len(yy))  # with fewer bits in common, no row of that popcount scores enough
         with np.errstate(all="ignore"):
@@ -89,7 +98,8 @@ class _Query:
                 count = np.minimum(need + (2**power - 1), self.count)
                 ceiling = metric.ceiling_of(count, self.count, yy, yy, self.width, *metric.parameters)
                 need = np.where(ceiling < floor, count + 1, need)
-        positions = np.flatnonzero(common >= np.repeat(need.astype(common.dtype), segment.runs[:, 1]))
+        has_enough = common >= np.repeat(need.astype(common.dtype), segment.runs[:, 1])
+        positions = np.flatnonzero(has_enough if allowed is None else has_enough & allowed)
         scores = self.scores(segment, common, positions)
         return positions[scores >= floor], scores[scores >= floor]
 
@@ -137,11 +147,13 @@ class FilePlanes(Engine):
         for row in range(len(job.x)):
             query = _Query(job, row)
             for start, segment in query.segments():
-                common = query.common(segment)
+                common, allowed = query.common(segment), query.allowed(start, segment)
                 floor = np.nextafter(best[row, -1], np.inf)  # a tie goes to the earlier segment
                 if best[row, -1] == -np.inf:
-                    floor = _kth_best(query.scores(segment, common, np.arange(0, len(segment), SAMPLE_STEP)), k)
-                positions, scores = query.reaching(segment, common, floor)
+                    sample = np.arange(0, len(segment), SAMPLE_STEP)
+                    sample = sample if allowed is None else sample[allowed[sample]]
+                    floor = _kth_best(query.scores(segment, common, sample), k)
+                positions, scores = query.reaching(segment, common, floor, allowed)
                 kept = scores >= _kth_best(scores, k)
                 rows = np.concatenate([indices[row], start + segment.rows_at(positions[kept])])
                 scores = np.concatenate([best[row], scores[kept]])
@@ -153,5 +165,7 @@ class FilePlanes(Engine):
         for row in range(len(job.x)):
             query = _Query(job, row)
             for start, segment in query.segments():
-                positions, scores = query.reaching(segment, query.common(segment), threshold)
+                positions, scores = query.reaching(
+                    segment, query.common(segment), threshold, query.allowed(start, segment)
+                )
                 emit(Hits(np.full(len(scores), row), start + segment.rows_at(positions), scores))

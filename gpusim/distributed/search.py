@@ -3,13 +3,15 @@
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, cycle
 from operator import getitem
 from typing import Any
 
 import dask
 import dask.array as da
+import numpy as np
 from dask.delayed import Delayed
 
 from .. import backend
@@ -21,7 +23,7 @@ from ..io import iter_fps, read_fps
 from ..io.saved import is_library, split_library
 from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors, TopK
-from ..neighbors.arguments import checked_k, checked_threshold
+from ..neighbors.arguments import checked_k, checked_threshold, checked_where, n_candidates
 from ..neighbors.parts import as_top_k, floors_of, merge_parts, reversed_search, search_in_turn, stack_queries
 from ..neighbors.search import search_part
 from ..rows import Vectors, coerced
@@ -37,6 +39,7 @@ class Partition:
     rows: Delayed
     name: str  # for messages
     path: str | None = None  # an FPS file that is yet to be read, and so can be streamed
+    where: np.ndarray | None = None  # its share of one search's mask
 
 
 def _row_blocks(array: Any) -> list[Partition]:
@@ -120,6 +123,11 @@ class Library:
         parts = dask.compute(*(task(getattr, part.rows, "ids", None) for part in self.partitions))
         return None if None in parts else list(chain.from_iterable(parts))
 
+    @cached_property
+    def _sizes(self) -> tuple[int, ...]:
+        """The number of rows in each partition. Those that are not persisted are read for it."""
+        return dask.compute(*(task(_n_rows, part.path or part.rows) for part in self.partitions))
+
     def __repr__(self) -> str:
         return f"<Library: {len(self.partitions):,} partitions>"
 
@@ -138,6 +146,19 @@ def _partitions(part: Any, index: int) -> list[Partition]:
     return [Partition(task(_open, opener=opener), f"{path}, part {number}") for number, opener in enumerate(openers)]
 
 
+def _n_rows(part: Any) -> int:
+    return sum(map(len, iter_fps(part))) if isinstance(part, str) else coerced(part, "library").shape[0]
+
+
+def _masked(library: Library, where: Any | None) -> list[Partition]:
+    """The partitions, each with its share of the mask."""
+    if where is None:
+        return library.partitions
+    ends = np.cumsum(library._sizes)
+    masks = np.split(np.asarray(checked_where(where, int(ends[-1]))), ends[:-1])
+    return [replace(part, where=mask) for part, mask in zip(library.partitions, masks, strict=True)]
+
+
 def _open(opener: Callable[[], Container]) -> Container:
     return opener()
 
@@ -147,6 +168,7 @@ def top_k(
     library: Any | None = None,
     *,
     k: int,
+    where: Any | None = None,
     metric: MetricOption = "tanimoto",
     device: backend.DeviceOption = None,
 ) -> TopK:
@@ -161,7 +183,8 @@ def top_k(
     >>> gpusim.distributed.top_k([[0, 0, 1, 1]], da.eye(4, chunks=2), k=2)
     (array([[2, 3]]), array([[0.5, 0.5]]))
     """
-    return as_top_k(search_partitions(queries, library, k=checked_k(k), metric=metric, device=device))
+    found = search_partitions(queries, library, k=checked_k(k), where=where, metric=metric, device=device)
+    return as_top_k(found, n_candidates(found.shape[1], library is None, checked_where(where, found.shape[1])))
 
 
 def threshold_search(
@@ -170,6 +193,7 @@ def threshold_search(
     *,
     threshold: float,
     k: int | None = None,
+    where: Any | None = None,
     metric: MetricOption = "tanimoto",
     device: backend.DeviceOption = None,
 ) -> Neighbors:
@@ -188,22 +212,24 @@ def threshold_search(
         library,
         threshold=checked_threshold(threshold, metric),
         k=None if k is None else checked_k(k),
+        where=where,
         metric=metric,
         device=device,
     )
 
 
-def search_partitions(queries: Any, library: Any | None, **options: Any) -> Neighbors:
+def search_partitions(queries: Any, library: Any | None, where: Any | None = None, **options: Any) -> Neighbors:
     """Either search, with the options of `search_part`."""
     symmetric = resolve(options["metric"]).symmetric
     if options["device"] is not None:
         backend.device_name(options["device"])
     if library is None:
-        rows = _against_itself(Library(queries).partitions, symmetric and options.get("k") is None, options)
+        mirrored = symmetric and options.get("k") is None and where is None
+        rows = _against_itself(_masked(_library(queries), where), mirrored, options)
         return stack_queries(list(dask.compute(*rows)))
     if isinstance(queries, Library):
         raise TypeError("queries must be rows in memory; leave out library to search a Library against itself")
-    parts, n_first = Library(library).partitions, len(worker_slots())
+    parts, n_first = _masked(_library(library), where), len(worker_slots())
     if are_molecules(queries):
         sample = task(_no_rows, parts[0].path or parts[0].rows).compute()
         queries, _ = fingerprinted(queries, sample, ("queries", "library"))
@@ -211,9 +237,9 @@ def search_partitions(queries: Any, library: Any | None, **options: Any) -> Neig
 
     def searched(parts: list[Partition], floors: Delayed | None) -> list[Delayed]:
         return [
-            task(_search_file, sent, part.path, floors, **options)
+            task(_search_file, sent, part.path, floors, where=part.where, **options)
             if part.path
-            else task(search_part, sent, part.rows, floors, place=part.name, **options)
+            else task(search_part, sent, part.rows, floors, place=part.name, where=part.where, **options)
             for part in parts
         ]
 
@@ -224,15 +250,21 @@ def search_partitions(queries: Any, library: Any | None, **options: Any) -> Neig
     return merge_tree(merge_parts, [first, *searched(parts[n_first:], task(floors_of, first))]).compute()
 
 
+def _library(source: Any) -> Library:
+    return source if isinstance(source, Library) else Library(source)
+
+
 def _no_rows(part: Any) -> Any:
     """An empty container with the fingerprint type and width of a partition, or of an FPS file."""
     return coerced(next(iter_fps(part, chunk_bytes=1)) if isinstance(part, str) else part, "library")[:0]
 
 
-def _search_file(queries: Any, path: str, floors: Any, **options: Any) -> Neighbors:
+def _search_file(queries: Any, path: str, floors: Any, where: np.ndarray | None, **options: Any) -> Neighbors:
     def search_chunk(rows: Any, floors: Any) -> Neighbors:
+        nonlocal where
+        mask, where = (None, None) if where is None else np.split(where, [len(rows)])
         with naming(path):
-            return search_part(queries, rows, floors, **options)
+            return search_part(queries, rows, floors, where=mask, **options)
 
     return search_in_turn(search_chunk, iter_fps(path), floors)
 
@@ -249,7 +281,9 @@ def _against_itself(parts: list[Partition], mirrored: bool, options: dict[str, A
         for j, b in enumerate(parts):
             place = a.name if i == j else f"{a.name} against {b.name}"
             if i == j or not mirrored:
-                blocks[i, j] = task(search_part, a.rows, None if i == j else b.rows, place=place, **options)
+                blocks[i, j] = task(
+                    search_part, a.rows, None if i == j else b.rows, place=place, where=b.where, **options
+                )
             elif i < j:
                 both = task(_search_both_ways, a.rows, b.rows, place=place, **options)
                 blocks[i, j], blocks[j, i] = task(getitem, both, 0), task(getitem, both, 1)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import as_scalar
+from ..backend import as_array, as_scalar, to_host
+from ..data.arrays import unwrapped
 from ..metrics import MetricOption, resolve
 from ..rows import Operands, as_operands
 
@@ -33,6 +34,29 @@ def checked_threshold(threshold: Any, metric: MetricOption) -> Threshold:
     if not math.isfinite(threshold):
         raise ValueError(f"threshold must be finite, but is {threshold}")
     return threshold if isinstance(threshold, np.float32) else float(threshold)
+
+
+def checked_where(where: Any, n_rows: int) -> np.ndarray | None:
+    """The mask on the host, contiguous."""
+    if where is None:
+        return None
+    given = unwrapped(where)
+    if isinstance(given, list | tuple) and not all(isinstance(flag, bool | np.bool_) for flag in given):
+        odd = next(flag for flag in given if not isinstance(flag, bool | np.bool_))
+        raise TypeError(f"where must hold True or False for each library row, but holds {odd!r:.60}")
+    mask = to_host(as_array(given, "where"))
+    if mask.dtype != bool and mask.size:
+        advice = "; for row indices, pass numpy.isin(numpy.arange(len(library)), indices)" * (mask.dtype.kind in "iu")
+        raise TypeError(f"where must hold True or False for each library row, not {mask.dtype}{advice}")
+    if mask.shape != (n_rows,):
+        found = f"{mask.size:,} entries" if mask.ndim == 1 else f"shape {mask.shape}"
+        raise ValueError(f"where has {found}, but the library has {n_rows:,} rows; give one boolean for each")
+    return np.ascontiguousarray(mask, bool)
+
+
+def n_candidates(n_rows: int, is_self: bool, where: np.ndarray | None) -> int:
+    """How many hits every query can have."""
+    return max(0, (n_rows if where is None else int(np.count_nonzero(where))) - is_self)
 
 
 def least_score(threshold: Threshold, dtype: np.dtype) -> float:

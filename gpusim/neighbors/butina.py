@@ -144,7 +144,9 @@ def _graph_at(neighbors: Neighbors, threshold: Threshold, metric: MetricOption) 
     if neighbors.k is not None:
         raise ValueError("butina needs every neighbour of each row; search without k")
     if not neighbors.is_self:
-        raise ValueError("X holds hits of queries in a library; search the set against itself, with no library")
+        raise ValueError(
+            "X holds hits of queries in a library; search the set against itself, with no library or where"
+        )
     if threshold < least_score(neighbors.threshold, neighbors.dtype):
         raise ValueError(f"X lacks the pairs below {neighbors.threshold}; search again at threshold {threshold}")
     if neighbors.metric not in (resolve(metric), resolve(metric).on_bits()):

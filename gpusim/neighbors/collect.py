@@ -31,14 +31,15 @@ def _refuse_if_hopeless(job: Job, threshold: float, cost: int, room: float) -> N
         return
     random = np.random.default_rng(0)
     # Even rows against odd ones, so that no row meets itself.
-    x, y = (
-        rows[2 * np.sort(random.choice(len(rows) // 2, SAMPLE_ROWS, replace=False)) + odd]
+    down, across = (
+        2 * np.sort(random.choice(len(rows) // 2, SAMPLE_ROWS, replace=False)) + odd
         for odd, rows in enumerate((job.x, job.y))
     )
-    sample = replace(job, x=x, y=y, is_self=False, advance=silent)
+    sample = replace(job, x=job.x[down], y=job.y[across], is_self=False, advance=silent, allowed=None)
     scores = np.empty((SAMPLE_ROWS, SAMPLE_ROWS))
     engines.fill(sample, scores)
-    if (n_sampled := np.count_nonzero(scores >= threshold)) >= TRUSTED_HITS:
+    is_hit = (scores >= threshold) & (job.allowed is None or job.allowed[across])
+    if (n_sampled := np.count_nonzero(is_hit)) >= TRUSTED_HITS:
         n_hits = int(n_sampled) * n_pairs // scores.size
         if n_hits * cost > 2 * room:
             require_memory(

@@ -16,7 +16,7 @@ from ..data.fp_types import require_one_type
 from ..engines import Hits
 from ..runtime.limits import require_memory
 from .collect import ADVICE, bytes_per_hit
-from .results import Neighbors, TopK, compress, ids_of_hits
+from .results import Compressed, Neighbors, TopK, compress, ids_of_hits
 
 
 def with_arrays(found: Neighbors, move: Callable[[Any], Any]) -> Neighbors:
@@ -38,11 +38,23 @@ def floors_of(found: Neighbors) -> np.ndarray:
     return floors
 
 
-def as_top_k(found: Neighbors) -> TopK:
-    """The hits of a search that had a `k` and no threshold."""
-    shape = len(found), max(0, min(found.k or 0, found.shape[1] - found.is_self))
-    indices, scores = found.indices.reshape(shape), found.exact_scores.reshape(shape)
-    return TopK(indices, scores, found.dtype, found.shape[1], found.id_of_index)
+def first_of_each(rows: Compressed, k: int) -> Compressed:
+    indptr, indices, scores = rows
+    xp, k = backend.namespace(indptr), min(k, len(indices))
+    with backend.place("auto", indptr).active():
+        kept = xp.minimum(xp.diff(indptr, prepend=0), k).cumsum()
+        places = xp.arange(int(kept[-1]))
+        places += (indptr - kept)[kept.searchsorted(places, "right") - 1]
+        return kept, indices[places], scores[places]
+
+
+def as_top_k(found: Neighbors, n_candidates: int | None = None) -> TopK:
+    """The hits of a search that had a `k` and no threshold. If it had a mask, every query has `n_candidates`."""
+    most = max(0, found.shape[1] - found.is_self) if n_candidates is None else n_candidates
+    shape, indices, scores = (len(found), min(found.k or 0, most)), found.indices, found.exact_scores
+    if len(indices) > shape[0] * shape[1]:  # in a set against itself, a row that is not allowed has one more
+        _, indices, scores = first_of_each((found.indptr, indices, scores), shape[1])
+    return TopK(indices.reshape(shape), scores.reshape(shape), found.dtype, found.shape[1], found.id_of_index)
 
 
 def reversed_search(found: Neighbors, queries: Any) -> Neighbors:

@@ -14,12 +14,21 @@ from ..metrics import MetricOption
 from ..rows import Operands, Rows
 from ..runtime.limits import TooLargeError
 from ..runtime.progress import Advance, ProgressOption, part, reporting
-from .arguments import Threshold, checked_k, checked_threshold, least_score, search_operands
+from .arguments import (
+    Threshold,
+    checked_k,
+    checked_threshold,
+    checked_where,
+    least_score,
+    n_candidates,
+    search_operands,
+)
 from .collect import collect
-from .parts import as_top_k, for_merging, search_in_turn, stack_queries, with_arrays
+from .parts import as_top_k, first_of_each, for_merging, search_in_turn, stack_queries, with_arrays
 from .results import Neighbors, TopK, compress
 
 Compressed = tuple[Array, Array, Array]  # indptr, indices and scores
+Mask = np.ndarray | None  # a checked `where`
 
 SMALL_K = 256  # past this, the threshold is likely to cut first
 SORTING_BYTES = 128  # for each hit of the query being ranked
@@ -30,6 +39,7 @@ def top_k(
     library: Any | None = None,
     *,
     k: int,
+    where: Any | None = None,
     metric: MetricOption = "tanimoto",
     device: DeviceOption = None,
     progress: ProgressOption = False,
@@ -43,6 +53,8 @@ def top_k(
         A `Fingerprints` library keeps what the search prepared, which makes the next one faster.
     k : int
         If there are fewer candidates, all are returned, with no padding.
+    where : 1-D booleans, optional
+        One for each library row. Only the rows marked True can be hits, and they keep their indices and ids.
     metric, device, progress
         As for `pairwise_similarity`.
 
@@ -59,22 +71,29 @@ def top_k(
     """
     k = checked_k(k)
     operands = search_operands(queries, library, metric)
-    if _is_in_parts(operands, device):
-        return as_top_k(neighbors_of(operands, -np.inf, k, device, progress))
-    indices, scores = exact_top_k(operands, k, device, progress)
+    where = checked_where(where, len(operands.y))
+    if (operands.is_self and where is not None) or _is_in_parts(operands, device):
+        found = neighbors_of(operands, -np.inf, k, device, progress, where=where)
+        return as_top_k(found, n_candidates(len(operands.y), operands.is_self, where))
+    indices, scores = exact_top_k(operands, k, device, progress, where=where)
     return TopK(indices, scores, operands.dtype, len(operands.y), operands.y.ids)
 
 
 def exact_top_k(
-    operands: Operands, k: int, device: DeviceOption, progress: ProgressOption, floors: np.ndarray | None = None
+    operands: Operands,
+    k: int,
+    device: DeviceOption,
+    progress: ProgressOption,
+    floors: np.ndarray | None = None,
+    where: Mask = None,
 ) -> tuple[Array, Array]:
     """`top_k` with the float64 scores that it ranks by, and the `floors` of a `Job`."""
     x, y, is_self, metric, _ = operands
-    shape = len(x), max(0, min(k, len(y) - is_self))
+    shape = len(x), min(k, n_candidates(len(y), is_self, where))
     n_bytes = 16 * shape[0] * shape[1]
     placement = engines.place(device, operands, n_bytes)
     with placement.active(), reporting(progress, "search") as advance:
-        job = Job(x, y, is_self, metric, placement.xp, advance, floors)
+        job = Job(x, y, is_self, metric, placement.xp, advance, floors, where)
         if not n_bytes:
             engines.check_values(job)
             return placement.home.empty(shape, np.int64), placement.home.empty(shape, np.float64)
@@ -92,6 +111,7 @@ def threshold_search(
     *,
     threshold: float,
     k: int | None = None,
+    where: Any | None = None,
     metric: MetricOption = "tanimoto",
     device: DeviceOption = None,
     progress: ProgressOption = False,
@@ -110,40 +130,37 @@ def threshold_search(
     (array([1]), array([0.5]))
     """
     cutoff, k = checked_threshold(threshold, metric), None if k is None else checked_k(k)
-    return neighbors_of(search_operands(queries, library, metric), cutoff, k, device, progress)
+    operands = search_operands(queries, library, metric)
+    return neighbors_of(operands, cutoff, k, device, progress, where=checked_where(where, len(operands.y)))
 
 
 def _all_hits(
-    operands: Operands, least: float, device: DeviceOption, progress: ProgressOption, room: float
+    operands: Operands, least: float, device: DeviceOption, progress: ProgressOption, room: float, where: Mask
 ) -> Compressed:
     x, y, is_self, metric, _ = operands
     placement = engines.place(device, operands)
     with placement.active(), reporting(progress, "search") as advance:
-        job = Job(x, y, is_self, metric, placement.xp, advance)
+        job = Job(x, y, is_self, metric, placement.xp, advance, allowed=where)
         indptr, indices, scores = compress(collect(job, least, placement.home, room=room), len(x), job.mirrored)
         return placement.deliver(indptr), placement.deliver(indices), placement.deliver(scores)
 
 
-def _first_of_each(rows: Compressed, k: int) -> Compressed:
-    indptr, indices, scores = rows
-    xp, k = backend.namespace(indptr), min(k, len(indices))
-    with backend.place("auto", indptr).active():
-        kept = xp.minimum(xp.diff(indptr, prepend=0), k).cumsum()
-        places = xp.arange(int(kept[-1]))
-        places += (indptr - kept)[kept.searchsorted(places, "right") - 1]
-        return kept, indices[places], scores[places]
-
-
 def _best_hits(
-    operands: Operands, least: float, k: int, device: DeviceOption, progress: ProgressOption, floors: np.ndarray | None
+    operands: Operands,
+    least: float,
+    k: int,
+    device: DeviceOption,
+    progress: ProgressOption,
+    floors: np.ndarray | None,
+    where: Mask,
 ) -> Compressed:
     if k > SMALL_K and least > -np.inf:
         with reporting(progress, "search") as advance:
             progress = _never_falling(advance)
             with suppress(TooLargeError):  # it stops once the hits take more memory than a top k would
-                return _first_of_each(_all_hits(operands, least, device, progress, 32.0 * len(operands.x) * k), k)
-            return _top_hits(operands, least, k, device, progress, floors)
-    return _top_hits(operands, least, k, device, progress, floors)
+                return first_of_each(_all_hits(operands, least, device, progress, 32.0 * len(operands.x) * k, where), k)
+            return _top_hits(operands, least, k, device, progress, floors, where)
+    return _top_hits(operands, least, k, device, progress, floors, where)
 
 
 def _never_falling(advance: Advance) -> ProgressOption:
@@ -160,10 +177,17 @@ def _never_falling(advance: Advance) -> ProgressOption:
 
 
 def _top_hits(
-    operands: Operands, least: float, k: int, device: DeviceOption, progress: ProgressOption, floors: np.ndarray | None
+    operands: Operands,
+    least: float,
+    k: int,
+    device: DeviceOption,
+    progress: ProgressOption,
+    floors: np.ndarray | None,
+    where: Mask,
 ) -> Compressed:
     below = np.full(len(operands.x), np.nextafter(least, -np.inf))
-    indices, scores = exact_top_k(operands, k, device, progress, below if floors is None else np.maximum(below, floors))
+    floors = below if floors is None else np.maximum(below, floors)
+    indices, scores = exact_top_k(operands, k, device, progress, floors, where)
     xp = backend.namespace(indices)
     with backend.place("auto", indices).active():
         is_hit = (indices >= 0) & (scores >= least)
@@ -178,17 +202,32 @@ def neighbors_of(
     device: DeviceOption,
     progress: ProgressOption,
     floors: np.ndarray | None = None,
+    where: Mask = None,
 ) -> Neighbors:
     """`threshold_search` on checked arguments, where the threshold may be -inf; with the `floors` of a `Job`."""
+    if operands.is_self and where is not None:  # a pair is no longer a hit both ways round
+        as_library, one_more = operands._replace(is_self=False), None if k is None else k + 1
+        return _without_own(neighbors_of(as_library, threshold, one_more, device, progress, floors, where), k)
     if _is_in_parts(operands, device):
-        return _neighbors_in_parts(operands, threshold, k, device, progress, floors)
+        return _neighbors_in_parts(operands, threshold, k, device, progress, floors, where)
     x, y, is_self, metric, dtype = operands
     least = least_score(threshold, dtype)
     if k is None:
-        rows = _all_hits(operands, least, device, progress, np.inf)
+        rows = _all_hits(operands, least, device, progress, np.inf, where)
     else:
-        rows = _best_hits(operands, least, k, device, progress, floors)
+        rows = _best_hits(operands, least, k, device, progress, floors, where)
     return Neighbors(*rows, (len(x), len(y)), float(threshold), metric, is_self, dtype, y.ids, k)
+
+
+def _without_own(found: Neighbors, k: int | None) -> Neighbors:
+    """Each query's best `k` hits, or all, other than the row with its own index."""
+    xp = backend.namespace(found.indices)
+    with backend.place("auto", found.indices).active():
+        queries = found.indptr.searchsorted(xp.arange(len(found.indices)), "right") - 1
+        kept = xp.flatnonzero(found.indices != queries)
+        rows = kept.searchsorted(found.indptr), found.indices[kept], found.exact_scores[kept]
+    indptr, indices, scores = rows if k is None else first_of_each(rows, k)
+    return replace(found, indptr=indptr, indices=indices, exact_scores=scores, k=k)
 
 
 def search_part(
@@ -198,6 +237,7 @@ def search_part(
     *,
     k: int | None = None,
     threshold: float | None = None,
+    where: Any | None = None,
     metric: MetricOption = "tanimoto",
     device: DeviceOption = None,
 ) -> Neighbors:
@@ -207,7 +247,8 @@ def search_part(
     """
     cutoff = -np.inf if threshold is None else checked_threshold(threshold, metric)
     operands = search_operands(queries, rows, metric)
-    found = neighbors_of(operands, cutoff, None if k is None else checked_k(k), device, False, floors)
+    where = checked_where(where, len(operands.y))
+    found = neighbors_of(operands, cutoff, None if k is None else checked_k(k), device, False, floors, where)
     return for_merging(found, operands.y)
 
 
@@ -226,20 +267,21 @@ def _neighbors_in_parts(
     device: DeviceOption,
     progress: ProgressOption,
     floors: np.ndarray | None,
+    where: Mask,
 ) -> Neighbors:
     x, y = operands.x.without_ids(), operands.y.without_ids()
 
-    def search(queries: Rows, rows: Rows, floors: np.ndarray | None) -> Neighbors:
+    def search(queries: Rows, piece: tuple[slice, Rows], floors: np.ndarray | None) -> Neighbors:
+        rows, allowed = piece[1], None if where is None else where[piece[0]]
         report = _never_falling(part(advance, len(queries) * len(rows) / max(1, len(x) * len(y))))
         return for_merging(
-            neighbors_of(operands._replace(x=queries, y=rows), threshold, k, device, report, floors), rows
+            neighbors_of(operands._replace(x=queries, y=rows), threshold, k, device, report, floors, allowed), rows
         )
 
     blocks = []
     with reporting(progress, "search") as advance:
         for span, queries in x.parts():
-            library = (rows for _, rows in y.parts())
-            blocks.append(search_in_turn(partial(search, queries), library, None if floors is None else floors[span]))
+            blocks.append(search_in_turn(partial(search, queries), y.parts(), None if floors is None else floors[span]))
     placement = backend.place(device, x.anchor, y.anchor)
     with placement.active():
         return with_arrays(replace(stack_queries(blocks), id_of_index=operands.y.ids), placement.deliver)

@@ -29,6 +29,8 @@ class Job:
     advance: Advance = silent
     # A hint for `top_k`, on the host: it may give the index -1 in place of pairs that do not beat their row's floor.
     floors: np.ndarray | None = None
+    # For searches of queries in a library, on the host: which rows of y may be hits.
+    allowed: np.ndarray | None = None
 
     @property
     def on_bits(self) -> bool:

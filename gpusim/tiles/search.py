@@ -18,6 +18,20 @@ HOST_STRIP_HITS, DEVICE_STRIP_HITS = 1 << 17, 1 << 22
 COLUMNS_PER_HIT = 128
 
 
+def _allowed_scores(tiles: Tiles) -> Callable[[slice, slice], Array]:
+    """`tiles.scores`, with -inf in the columns that the job does not allow."""
+    if tiles.job.allowed is None:
+        return tiles.scores
+    allowed, xp = backend.move(tiles.job.allowed, tiles.xp), tiles.xp
+
+    def scores(rows: slice, columns: slice) -> Array:
+        tile = tiles.scores(rows, columns)
+        # A minimum has no branch to mispredict, as a masked copy would.
+        return xp.minimum(tile, (allowed[columns] - tile.dtype.type(0.5)) * tile.dtype.type(np.inf), out=tile)
+
+    return scores
+
+
 def _passing(tiles: Tiles, rows: slice, columns: slice, scores: Array, floors: Array) -> Hits:
     """The tile's pairs that reach their row's floor, less a row's own."""
     xp, width = tiles.xp, scores.shape[1]
@@ -33,9 +47,11 @@ def _rescored(tiles: Tiles, hits: Hits) -> Hits:
 
 
 def emit_hits(tiles: Tiles, threshold: float, emit: Emit) -> None:
+    scores = _allowed_scores(tiles)
+
     def collect(rows: slice, columns: slice) -> None:
         floors = tiles.xp.full(length(rows), threshold - tiles.margin)
-        hits = _passing(tiles, rows, columns, tiles.scores(rows, columns), floors)
+        hits = _passing(tiles, rows, columns, scores(rows, columns), floors)
         if tiles.job.mirrored and rows.start == columns.start:
             hits = hits.take(hits.columns > hits.rows)
         hits = _rescored(tiles, hits)
@@ -143,9 +159,10 @@ def find_top_k(tiles: Tiles, k: int) -> Best:
     width = max(width, min(COLUMNS_PER_HIT * k, tiles.widest(height)))
     strips = {rows.start: _Leaders(tiles, rows, k) for rows in spans(n_x, height)}
     indices, scores = xp.empty((n_x, k), np.int64), xp.empty((n_x, k), np.float64)
+    tile_scores = _allowed_scores(tiles)
 
     def collect(rows: slice, columns: slice) -> None:
-        if strips[rows.start].offer(columns, tiles.scores(rows, columns)):
+        if strips[rows.start].offer(columns, tile_scores(rows, columns)):
             best = strips.pop(rows.start).best()
             indices[rows], scores[rows] = best.columns.reshape(-1, k), best.scores.reshape(-1, k)
 

@@ -64,6 +64,14 @@ def test_one_new_query_reads_only_the_float16_copy(counted, kind):
     assert counts.bytes < 1.5 * 2 * library.data.size, counts
 
 
+@pytest.mark.parametrize("kind", ["bits", "counts", "float32"])
+def test_a_mask_costs_one_upload(counted, kind):
+    search = partial(gpusim.top_k, rows_of(kind, 30, 1), rows_of(kind), k=10)
+    plain, masked = counted(search), counted(partial(search, where=np.arange(N_ROWS) % 2 == 0))
+    assert_within(masked, plain.launches, plain.waits + 1)
+    assert masked.uploaded - plain.uploaded == N_ROWS
+
+
 @pytest.mark.parametrize("metric", ["tanimoto", "cosine"])
 def test_a_top_k_of_counts(counted, metric):
     queries, library = rows_of("counts", 30, 1), rows_of("counts")

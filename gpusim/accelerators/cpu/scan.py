@@ -32,6 +32,7 @@ class Matrix(NamedTuple):
 class OverThreshold(NamedTuple):
     floors: np.ndarray  # the minimum score of each query's hits
     needs: np.ndarray  # each query's last result of `_least_count`, which is the first guess at the next
+    allowed: np.ndarray  # which rows may be hits; empty if all may
     size: np.ndarray  # one number: the hits so far
     queries: np.ndarray
     rows: np.ndarray
@@ -41,12 +42,13 @@ class OverThreshold(NamedTuple):
 class Heaps(NamedTuple):
     floors: np.ndarray
     needs: np.ndarray
+    allowed: np.ndarray
     rows: np.ndarray  # (queries, k): heaps with the worst hit first
     scores: np.ndarray
 
     @classmethod
-    def empty(cls, n: int, k: int) -> "Heaps":
-        return cls(np.empty(n), np.empty(n, np.int64), np.empty((n, k), np.int64), np.empty((n, k)))
+    def empty(cls, n: int, k: int, allowed: np.ndarray) -> "Heaps":
+        return cls(np.empty(n), np.empty(n, np.int64), allowed, np.empty((n, k), np.int64), np.empty((n, k)))
 
 
 class Nearest(NamedTuple):
@@ -122,8 +124,10 @@ def _offer_hits(sink: Search, formula: KernelFormula, library: Planes, queries: 
             position = start + lane
             value = score(formula, common[lane], xx, library.counts[position])
             is_candidate = first <= position < stop and position != queries.position + query
-            if value >= sink.floors[query] and is_candidate and library.rows[position] != NO_ROW:
-                accept(sink, query, library.rows[position], value)
+            if value >= sink.floors[query] and is_candidate:
+                row = library.rows[position]
+                if row != NO_ROW and (not len(sink.allowed) or sink.allowed[row]):
+                    accept(sink, query, row, value)
         if sink.floors[query] > floor:
             need = _least_count(sink, formula, library, start, queries, query)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from ...data.container import frozen
 from ...fingerprints import Fingerprints
 from ...fingerprints.planes import MappedFingerprints
 from ...runtime.threads import run_tasks, spans
@@ -24,6 +25,7 @@ MAX_TASK_QUERIES, MAX_TASK_HITS = 1024, 1 << 18
 MAX_MERGED_HITS = 1 << 11  # threads that split the library each keep k hits for every query
 MAX_MAPPED_QUERIES = 2048
 NO_PLANES = Planes(np.empty((0, 0), np.uint64), np.empty(0, np.int64), np.empty(0, np.int32))
+ALL_ALLOWED = frozen(np.empty(0, bool))
 MATCH_WORK = 4  # one match of a rare feature takes as long as adding this many planes
 STEP_WORK = 20_000_000  # planes added between two checks for Ctrl-C
 
@@ -40,6 +42,8 @@ class _Search:
     def __init__(self, job: Job) -> None:
         self.job = job = job.on_host()
         self.formula = formula_for(job.metric, job.x.shape[1])
+        # Always read-only, so that one compiled kernel serves every mask.
+        self.allowed = ALL_ALLOWED if job.allowed is None else frozen(job.allowed.view())
         self._lay_out(job)
 
     def _lay_out(self, job: Job) -> None:
@@ -132,7 +136,7 @@ def top_k(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
 
     def work(task: Task) -> Iterator[float]:
         queries, rows = plan.queries(task), plan.rows[task.queries]
-        best, blocks = Heaps.empty(len(rows), k), np.empty(plan.n_blocks, np.int64)
+        best, blocks = Heaps.empty(len(rows), k, plan.allowed), np.empty(plan.n_blocks, np.int64)
         begin_top_k(best, job.floors, rows, plan.library.counts, queries.counts[len(rows) // 2], blocks)
         yield from plan.search(task, queries, blocks, best)
         finish_top_k(best, rows, indices[task.stripe], scores[task.stripe])
@@ -149,7 +153,7 @@ def threshold(job: Job, threshold: float, emit: Emit) -> None:
         room = len(rows) * LANES + 4096
         size = np.zeros(1, np.int64)
         found = np.empty(room, np.int32), np.empty(room, np.int64), np.empty(room)
-        sink = OverThreshold(np.full(len(rows), threshold), np.zeros(len(rows), np.int64), size, *found)
+        sink = OverThreshold(np.full(len(rows), threshold), np.zeros(len(rows), np.int64), plan.allowed, size, *found)
         blocks = np.arange(task.queries.start // LANES if job.mirrored else 0, plan.n_blocks)
         for share in plan.search(task, queries, blocks, sink):
             if n := size[0]:

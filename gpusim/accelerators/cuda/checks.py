@@ -29,9 +29,14 @@ def _trial(job: Job) -> Job:
     values = values[np.arange(N_ROWS) * 7 % N_ROWS]
     if job.on_bits:
         x = y = Fingerprints.from_dense(values > 0)
-        return replace(job, x=x, y=y, is_self=True, advance=silent)
+        return replace(job, x=x, y=y, is_self=True, advance=silent, allowed=None)
     return replace(
-        job, x=stored_as(values[:N_QUERIES], job.x), y=stored_as(values, job.y), is_self=False, advance=silent
+        job,
+        x=stored_as(values[:N_QUERIES], job.x),
+        y=stored_as(values, job.y),
+        is_self=False,
+        advance=silent,
+        allowed=None,
     )
 
 

@@ -124,6 +124,14 @@ class TileSearch(Search[LaidOut]):
             self.scan_tile(x, y, rows, tile, keeper_name=keeper.name, splits=keeper.n_lists, **common)
 
 
+def _allowed(job: Job, y: Piece) -> tuple[dict[str, Array | None], int]:
+    """The `Allowed` of kernels/keepers.cuh for a piece of the library, and how many rows it allows."""
+    if job.allowed is None:
+        return {"flags": None}, y.n_rows
+    flags = job.allowed[y.start : y.start + y.n_rows]
+    return {"flags": backend.move(flags.view(np.uint8), job.xp)}, int(np.count_nonzero(flags))
+
+
 def find_top_k(search: Search[Any], k: int) -> Best:
     """`Engine.top_k`. For host rows the result is gathered on the host, since it need not fit the card."""
     job, parts = search.job, []
@@ -131,16 +139,21 @@ def find_top_k(search: Search[Any], k: int) -> Best:
     for _, pairs in groupby(piece_pairs(job, *search.sides()), lambda pair: pair[0].start):
         best = None
         for x, y, share in pairs:
-            if most := min(k, y.n_rows - (job.is_self and x is y)):
-                found = _top_k_of_pieces(search, x, y, most, share, home)
+            allowed, n_allowed = _allowed(job, y)
+            if most := min(k, n_allowed - (job.is_self and x is y)):
+                found = _top_k_of_pieces(search, x, y, allowed, most, share, home)
                 best = merge_top_k([best, found], k) if best else found
+            else:
+                job.advance(share)
         assert best is not None  # there are at least k candidates
         parts.append(best)
     indices, scores = (field[0] if len(field) == 1 else home.concatenate(field) for field in zip(*parts, strict=True))
     return indices, scores
 
 
-def _top_k_of_pieces(search: Search[Any], x: Piece, y: Piece, k: int, share: float, home: Namespace) -> Best:
+def _top_k_of_pieces(
+    search: Search[Any], x: Piece, y: Piece, allowed: dict[str, Any], k: int, share: float, home: Namespace
+) -> Best:
     job, xp, n_columns = search.job, search.xp, y.n_rows
     indices, scores = xp.empty((x.n_rows, k), np.int64), xp.empty((x.n_rows, k), np.float64)
     list_bytes = 12 * (2 * k + WARP)
@@ -151,7 +164,7 @@ def _top_k_of_pieces(search: Search[Any], x: Piece, y: Piece, k: int, share: flo
             wait(xp)
         most = min(MAX_LISTS, n_columns // (COLUMNS_PER_KEPT_HIT * k), LISTS_BYTES // (length(rows) * list_bytes))
         n_lists = search.n_lists(length(rows), n_columns, backend.n_that_fit(xp, most, 2 * length(rows) * list_bytes))
-        keeper = _best_hits(xp, rows, k, n_lists, min(2 * k + WARP, n_columns))
+        keeper = _best_hits(xp, rows, allowed, k, n_lists, min(2 * k + WARP, n_columns))
         search.scan(x, y, rows, slice(0, n_columns), NOT_OWN if job.is_self and x is y else ALL_PAIRS, keeper)
         results = {"row_ids": x.order, "first_id": y.start, "in_order": k <= MAX_RANKED, "ids": indices}
         scratch = _hit_list(xp, length(rows) * (2 * k + WARP))
@@ -169,11 +182,11 @@ def _hit_list(xp: Namespace, size: int) -> dict[str, Array]:
     return {"scores": xp.empty(size, np.float64), "ids": xp.empty(size, np.int32)}
 
 
-def _best_hits(xp: Namespace, rows: slice, k: int, n_lists: int, capacity: int) -> Keeper:
+def _best_hits(xp: Namespace, rows: slice, allowed: dict[str, Any], k: int, n_lists: int, capacity: int) -> Keeper:
     height, n_slots = length(rows), k if k <= MAX_SLOTS else 0
     zeros = xp.zeros(height * (1 + n_slots + -(-n_lists // 2)), np.uint64)  # one launch clears all three
     floors, slots, sizes = zeros[:height], zeros[height : height * (1 + n_slots)], zeros[height * (1 + n_slots) :]
-    arrays = {"floors": floors, "slots": slots if n_slots else None, "sizes": sizes.view(np.int32)}
+    arrays = {"allowed": allowed, "floors": floors, "slots": slots if n_slots else None, "sizes": sizes.view(np.int32)}
     numbers = {"first_row": rows.start, "k": k, "n_lists": n_lists, "capacity": capacity}
     return Keeper("BestHits", {"lists": _hit_list(xp, height * n_lists * capacity), **arrays, **numbers}, n_lists)
 
@@ -192,10 +205,11 @@ def emit_hits(search: Search[Any], threshold: float, emit: Emit) -> None:
         pairs = ALL_PAIRS if not (job.is_self and x is y) else UPPER_TRIANGLE if job.mirrored else NOT_OWN
         strips = block_spans(x.n_rows, search.strip_height(y.n_rows))
         waiting = _weighted([(rows, slice(rows.start * (pairs == UPPER_TRIANGLE), y.n_rows)) for rows in strips], share)
+        fixed = {"allowed": _allowed(job, y)[0], "row_ids": x.order, "threshold": threshold, "capacity": capacity}
         while waiting:
             (rows, columns), weight = waiting.pop()
             size = xp.zeros(1, np.uint64)
-            struct = batch._asdict() | {"size": size, "row_ids": x.order, "threshold": threshold, "capacity": capacity}
+            struct = batch._asdict() | fixed | {"size": size}
             keeper = Keeper("Batch", struct, search.n_lists(length(rows), length(columns), length(columns)))
             search.scan(x, y, rows, columns, pairs, keeper)
             if (n_hits := size.item()) > capacity:

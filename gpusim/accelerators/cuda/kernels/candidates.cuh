@@ -109,7 +109,7 @@ public:
 #pragma unroll 1
             for (int half = 0; half < 2; ++half) {
                 const int at = column + half * WARP + lane(), common = staged.count(row, half);
-                const bool passes = common >= least && region.has(first + row, at);
+                const bool passes = common >= least && region.has(first + row, at) && keeper.allowed.has(y.ids[at]);
                 const unsigned lanes = lanes_where(passes);
                 if (passes)
                     queue()[n_waiting + place_among(lanes)] = {at, (unsigned short)row, (unsigned short)common};

@@ -1,13 +1,21 @@
 // Where every search puts its hits. The launcher names one of the two as Keeper. A warp calls their
 // functions together:
 //
+//   allowed.has(id)                whether a row of y may be a hit; a lane may ask this alone
 //   floor(row)                     the score that a hit of this row must reach
 //   promise(row, hit, wanted)      these pairs of one row will score at least so much
 //   offer(list, row, hit, wanted)  each lane's scored pair, of any row. False asks the launch to stop.
 #include "ranking.cuh"
 
+struct Allowed {
+    const unsigned char* flags;  // null if every row is
+
+    __device__ bool has(int id) const { return !flags || flags[id]; }
+};
+
 // The hits of a threshold search, in any order. If they do not fit, `size` ends above `capacity`.
 struct Batch {
+    Allowed allowed;
     int *rows, *columns;
     double* scores;
     unsigned long long* size;
@@ -47,6 +55,7 @@ __device__ inline double score_of(long long key) {
 // all share one floor. For that floor the row's columns are dealt into k slots, each of which holds its best
 // score: k pairs reach the least of those.
 struct BestHits {
+    Allowed allowed;
     HitList lists;                       // [row][n_lists][capacity]
     int* sizes;                          // [row][n_lists]
     unsigned long long *floors, *slots;  // [row] and [row][k]; a large k has no slots

@@ -30,7 +30,7 @@ __device__ inline void search_row(const Row& source, Region region, int splits, 
         for (int step = 0; step < n_steps; ++step) {
             const int column = first + step * WARP;
             const Estimate estimate = source.estimate(min(column, region.end_column - 1));
-            if (estimate < floor || !region.has(row, column)) continue;
+            if (estimate < floor || !region.has(row, column) || !keeper.allowed.has(column)) continue;
             passing |= 1u << step;
             if (!(estimate < peak)) peak = estimate, best = column;
         }
