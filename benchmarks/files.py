@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 import gpusim
+from gpusim.data.columns import text_column
 from gpusim.fingerprints import CountFingerprints
 from gpusim.io import write_fps
-from gpusim.io.output import dump_table, text_column
+from gpusim.io.output import dump_table
 
 from . import datasets
 from .harness import Options, Row, peak_megabytes, race, run_python

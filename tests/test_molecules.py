@@ -286,3 +286,17 @@ def test_bad_records_name_their_first_line(tmp_path):
     with pytest.raises(FileFormatError, match="no data field is named 'key'; there are '_Name', 'note'"):
         read_sd(tmp_path, NAMED, id_column="key")
     assert read_sd(tmp_path, "").shape == (0, 2048)
+
+
+@pytest.mark.parametrize("counts", [False, True])
+@pytest.mark.parametrize("given", [str, Chem.MolFromSmiles])
+def test_on_invalid_leaves_molecules_out(given, counts):
+    molecules, errors = ["C1CC", given("CCO"), None, *[given("CCN")] * 130, float("nan"), given("CO")], []
+    rows = gpusim.fingerprint_molecules(molecules, counts=counts, on_invalid=errors.append)
+    assert [str(error).partition(":")[0] for error in errors] == ["molecules[0]", "molecules[2]", "molecules[133]"]
+    assert rows.ids == [1, *range(3, 133), 134]
+    expected = gpusim.fingerprint_molecules(["CCO", *["CCN"] * 130, "CO"], counts=counts)
+    assert (gpusim.paired_similarity(rows, expected) == 1).all()
+    assert gpusim.fingerprint_molecules(molecules[:3], ids="abc", on_invalid=errors.append).ids == ["b"]
+    none = gpusim.fingerprint_molecules(["?"], counts=counts, on_invalid=errors.append)
+    assert gpusim.top_k(none, rows, k=1).indices.shape == (0, 1)

@@ -7,8 +7,9 @@ import click
 import numpy as np
 
 from ..clusterings import compare_clusterings
+from ..data.columns import text_column
 from ..io.labels import NUMBER, align, as_label, read_labels, settle_headers
-from ..io.output import TABLE_SUFFIXES, text_column
+from ..io.output import TABLE_SUFFIXES
 from ..plot import confusion_matrix
 from .inputs import refuse_one_pipe_twice, tell
 from .options import INPUT, device_option, output_option, per_file, plot_option, table_options

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
-from ..data.container import Container, ids_at
+from ..data.columns import NO_COLUMNS, Columns, text_column
+from ..data.container import Container
 from ..data.fp_types import KINDS, Recipe
+from ..data.ids import ids_at
 from ..fingerprints import CountFingerprints
 from ..fingerprints.molecules import MoleculeRows, fingerprint_list, recipe_for
-from ..fingerprints.parsing import MolfileParser, SmilesParser
-from ..io import FileFormatError, fps, load, molecules, smiles
+from ..fingerprints.parsing import SmilesParser, molfile_parser
+from ..io import FileFormatError, fps, load, sdf, smiles
+from ..io.columns import columns_named
 from ..io.molecules import molecule_pieces
-from ..io.output import text_column
 from ..io.saved import manifest_of
 from ..io.source import NPY_MAGIC, Source, format_suffix, read_array
 from ..io.tables import TableOptions
@@ -28,7 +30,7 @@ from .outputs import show_progress
 
 SUFFIXES = {
     "smiles": smiles.SUFFIXES,
-    "sdf": molecules.SDF_SUFFIXES,
+    "sdf": sdf.SDF_SUFFIXES,
     "fps": (".fps",),
     "npy": (".npy",),
     "gpusim": (".gpusim",),
@@ -79,6 +81,17 @@ class VectorFile(NamedTuple):
     def sample(self) -> Container | np.ndarray:
         """Enough of the rows to tell whether they can be compared. Of a saved library, this reads none."""
         return self.rows[: 0 if isinstance(self.rows, MoleculeRows) else 1]
+
+    @property
+    def columns(self) -> Columns:
+        return self.rows.columns if isinstance(self.rows, Container) else NO_COLUMNS
+
+    def without_columns(self) -> "VectorFile":
+        return (
+            VectorFile(self.path, self.rows.labelled(self.rows.ids, NO_COLUMNS))
+            if isinstance(self.rows, Container)
+            else self
+        )
 
     def ids_at(self, indices: np.ndarray) -> np.ndarray:
         """Some rows' ids. A saved library reads only those."""
@@ -143,7 +156,7 @@ def _format_of(source: Source, stated: str | None) -> str:
     if source.peek().startswith(NPY_MAGIC):
         return "npy"
     lines = source.peek_lines()
-    return "fps" if fps.starts_like_fps(lines) else "sdf" if molecules.starts_like_sdf(lines) else "smiles"
+    return "fps" if fps.starts_like_fps(lines) else "sdf" if sdf.starts_like_sdf(lines) else "smiles"
 
 
 def _read_matrix(source: Source) -> np.ndarray:
@@ -152,6 +165,19 @@ def _read_matrix(source: Source) -> np.ndarray:
         cause = f"vectors must be real numbers, one vector to a row, not {array.dtype} of shape {array.shape}"
         raise FileFormatError(source, None, cause)
     return array if array.ndim == 2 else array.reshape(min(1, len(array)), len(array))
+
+
+def _with_only(library: Container, keep: Sequence[str] | None, path: str) -> Container:
+    """A saved library with just these columns, whose names are matched as those of a table are."""
+    if keep is None:
+        return library
+    names, kept = list(library.columns), {}
+    for name in keep:
+        if not (found := columns_named(name, names)):
+            advice = f"it has {library.columns.listing()}, and gpusim index --keep saves others"
+            raise FileFormatError(path, None, f"no column is named {name!r}; {advice}")
+        kept[name] = library.columns.stored[names[found[0]]]
+    return library.labelled(library.ids, Columns(kept))
 
 
 class InputFiles:
@@ -200,17 +226,24 @@ class InputFiles:
     def is_file(self, path: str) -> bool:
         return self._sources[path].is_file
 
-    def _molecule_pieces(self, source: Source, is_sdf: bool, chunk_bytes: float) -> Iterator[Container]:
+    def _molecule_pieces(
+        self, source: Source, is_sdf: bool, keep: Sequence[str], chunk_bytes: float
+    ) -> Iterator[Container]:
         options, skipped, n_read = self._options.get, list[FileFormatError](), 0
         if is_sdf:
-            blocks = molecules.sdf_blocks(source, options("id_column"), partial(tell, source))
+            blocks = sdf.sdf_blocks(source, options("id_column"), keep, partial(tell, source))
         else:
-            names = "separator", "header", "quotes", "smiles_column", "id_column"
-            blocks = smiles.smiles_blocks(source, TableOptions(*map(options, names)), partial(tell, source))
-        parser, on_invalid = MolfileParser if is_sdf else SmilesParser, options("skip_invalid") and skipped.append
+            stated: list[Any] = list(map(options, ("separator", "header", "quotes", "smiles_column", "id_column")))
+            blocks = smiles.smiles_blocks(source, TableOptions(*stated)._replace(keep=keep), partial(tell, source))
+        parser, on_invalid = (
+            molfile_parser(keep) if is_sdf else SmilesParser,
+            options("skip_invalid") and skipped.append,
+        )
         n_skipped = 0
         with closing(blocks):
-            for rows in molecule_pieces(source, blocks, parser, self.recipe, on_invalid, show_progress(), chunk_bytes):
+            for rows in molecule_pieces(
+                source, blocks, parser, self.recipe, keep, on_invalid, show_progress(), chunk_bytes
+            ):
                 for error in skipped:
                     click.echo(f"Skipped {error}", err=True)
                 n_read, n_skipped = n_read + len(rows), n_skipped + len(skipped)
@@ -219,20 +252,30 @@ class InputFiles:
         if n_skipped:
             click.echo(f"Skipped {n_skipped:,} of {n_skipped + n_read:,} molecules.", err=True)
 
-    def _rows(self, path: str, chunk_bytes: float) -> Iterator[Container | np.ndarray]:
+    def _rows(self, path: str, keep: Sequence[str] | None, chunk_bytes: float) -> Iterator[Container | np.ndarray]:
         source, name = self._sources[path], self.formats[path]
         if name in MOLECULES:
-            yield from self._molecule_pieces(source, name == "sdf", chunk_bytes)
+            yield from self._molecule_pieces(source, name == "sdf", keep or (), chunk_bytes)
+        elif keep and name != "gpusim":
+            cause = f"no column is named {keep[0]!r}, since {name.upper()} files have no columns"
+            raise FileFormatError(source, None, cause)
         elif name == "fps":
             yield from fps.iter_fps(source, chunk_bytes=chunk_bytes, progress=show_progress())
-        elif (rows := load(path) if name == "gpusim" else _read_matrix(source)).nbytes <= chunk_bytes:
+        elif (
+            rows := _with_only(load(path), keep, path) if name == "gpusim" else _read_matrix(source)
+        ).nbytes <= chunk_bytes:
             yield rows
         else:
             yield from (rows[part] for part in spans(len(rows), int(chunk_bytes * len(rows) / rows.nbytes)))
 
-    def pieces(self, path: str, chunk_bytes: float | None = None) -> Iterator[VectorFile]:
-        """A file in one or more pieces of bounded memory. A piece is empty only if the file is."""
-        for rows in self._rows(path, chunk_bytes or fps.CHUNK_BYTES):
+    def pieces(
+        self, path: str, keep: Sequence[str] | None = (), chunk_bytes: float | None = None
+    ) -> Iterator[VectorFile]:
+        """A file in one or more pieces of bounded memory. A piece is empty only if the file is.
+
+        It has the columns in `keep`, or with None all that a saved library has.
+        """
+        for rows in self._rows(path, keep, chunk_bytes or fps.CHUNK_BYTES):
             if not len(rows):  # valid, but more often a failed export
                 click.echo(f"Warning: {self._sources[path]} holds no records.", err=True)
             yield VectorFile(str(self._sources[path]), rows)
@@ -240,17 +283,18 @@ class InputFiles:
     def is_mapped(self, path: str) -> bool:
         return self.formats[path] in ("npy", "gpusim")
 
-    def streamed(self, path: str) -> Iterator[VectorFile]:
+    def streamed(self, path: str, keep: Sequence[str] | None = ()) -> Iterator[VectorFile]:
         """A file in pieces, unless it is mapped and so takes no memory."""
-        return self.pieces(path, math.inf if self.is_mapped(path) else None)
+        return self.pieces(path, keep, math.inf if self.is_mapped(path) else None)
 
-    def whole(self, path: str) -> VectorFile:
-        (file,) = self.pieces(path, math.inf)
+    def whole(self, path: str, keep: Sequence[str] | None = ()) -> VectorFile:
+        (file,) = self.pieces(path, keep, math.inf)
         return file
 
-    def joined(self, paths: Sequence[str]) -> VectorFile:
+    def joined(self, paths: Sequence[str], keep: Sequence[str] = ()) -> VectorFile:
         """Several files as one, in memory."""
-        return self.whole(paths[0]) if len(paths) == 1 else concatenated(list(numbered(map(self.whole, paths))))
+        files = [self.whole(path, keep) for path in paths]
+        return files[0] if len(files) == 1 else concatenated(list(numbered(files)))
 
     def given(self, option: str, molecules: Sequence[str]) -> VectorFile:
         """Fingerprints of SMILES from the command line. Each SMILES is its own id."""

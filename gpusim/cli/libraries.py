@@ -9,11 +9,11 @@ import click
 import numpy as np
 
 from .. import __version__, backend
+from ..data.columns import text_column
 from ..data.container import Container
 from ..fingerprints import Fingerprints, bits
 from ..fingerprints.counted import UNFOLDED
 from ..io.fps import dump_fps
-from ..io.output import text_column
 from ..io.saved import SUFFIX, is_library, load, manifest_of, write_library
 from ..rows import Vectors
 from ..rows.vectors import require_finite

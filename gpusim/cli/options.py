@@ -96,6 +96,15 @@ def plot_option(help: str) -> Decorator:
     return click.option("--plot", type=click.Path(dir_okay=False, readable=False), metavar="PNG", help=help)
 
 
+def _names(context: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> list[str] | None:
+    names = (name.strip() for text in lists for name in text.split(","))
+    return list(dict.fromkeys(filter(None, names))) if lists else None
+
+
+def keep_option(help: str = "Also write these columns or SDF fields; smiles is the molecule's SMILES.") -> Decorator:
+    return click.option("--keep", metavar="NAME,NAME", multiple=True, callback=_names, help=help)
+
+
 output_option = click.option("-o", "--output", type=OUTPUT, default="-", help="Write here, not to standard output.")
 
 device_option = click.option(

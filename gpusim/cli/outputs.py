@@ -9,12 +9,15 @@ from typing import Any, BinaryIO
 import click
 import numpy as np
 
-from ..io.output import TABLE_SUFFIXES, dump_table, naming_write_errors, open_output, require_suffix
+from ..data.columns import NO_COLUMNS, SMILES, Columns, after
+from ..io.output import TABLE_SUFFIXES, as_typed, dump_table, naming_write_errors, open_output, require_suffix
 from ..io.source import format_suffix
 from ..runtime import import_extra
 from ..runtime.progress import reporting
 
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+SMILES_SUFFIXES = (".smi", ".smiles", ".ism", ".cxsmiles")
+ROW_SUFFIXES = (*TABLE_SUFFIXES, *SMILES_SUFFIXES)  # for a command that writes some of a file's rows
 PICTURE_INCHES, PICTURE_DPI = (9, 8), 150
 
 
@@ -40,8 +43,24 @@ class Destination:
                 figure.savefig(self._picture, format=format_suffix(self._picture_path)[1:])
                 self._picture.flush()  # a full disk must show before either file is replaced
 
-    def write_table(self, columns: Mapping[str, np.ndarray]) -> None:
-        self.write_columns(list(columns), list(columns.values()))
+    @property
+    def is_smiles(self) -> bool:
+        return format_suffix(self.path) in SMILES_SUFFIXES
+
+    def needs(self, keep: Sequence[str] | None) -> list[str]:
+        """The columns to read for `write_table`: those of --keep, and the SMILES for a file of them."""
+        return (
+            [SMILES, *(name for name in keep or () if name.lower() != SMILES)] if self.is_smiles else list(keep or ())
+        )
+
+    def write_table(self, table: Mapping[str, np.ndarray], kept: Columns = NO_COLUMNS) -> None:
+        """Write a command's own columns, and then the kept ones.
+
+        A file of SMILES starts with those, and has a header only if it holds more than them and the ids.
+        """
+        cells = {name: as_typed(values) for name, values in kept.items()}
+        table = after({SMILES: cells.pop(SMILES), **table} if self.is_smiles else table, cells)
+        self.write_columns([] if self.is_smiles and len(table) == 2 else list(table), list(table.values()))
 
     def write_columns(self, header: list[str], columns: list[np.ndarray]) -> None:
         separator = "," if format_suffix(self.path) == ".csv" else "\t"

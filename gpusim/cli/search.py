@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
+from ..data.columns import text_column
 from ..data.fp_types import require_one_type
-from ..io.output import text_column
 from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors
 from ..neighbors.arguments import search_operands

@@ -17,8 +17,8 @@ from ..rows import as_operands
 from ..runtime.limits import require_memory
 from ..similarity import pairwise_distance, pairwise_similarity
 from .inputs import InputFiles, concatenated, input_options, naming_files, numbered
-from .options import INPUT, compute_options, k_option, output_option, plot_option, threshold_option
-from .outputs import destination, show_progress
+from .options import INPUT, compute_options, k_option, keep_option, output_option, plot_option, threshold_option
+from .outputs import ROW_SUFFIXES, destination, show_progress
 
 TOO_LARGE_ADVICE = "Write it with -o OUT.npy, which needs only disk space, or use `gpusim search`."
 
@@ -125,6 +125,7 @@ def histogram(
 @click.option(
     "--silhouette", "scored", is_flag=True, help="Add each row's silhouette, and say the mean on standard error."
 )
+@keep_option()
 @output_option
 @plot_option("Also draw the similarities, in order of cluster.")
 @compute_options
@@ -134,6 +135,7 @@ def cluster(
     threshold: float,
     reordering: bool,
     scored: bool,
+    keep: list[str] | None,
     output: str,
     plot: str | None,
     metric: MetricOption,
@@ -146,7 +148,7 @@ def cluster(
     """
     files = InputFiles(reading, file)
     with destination(output, file, plot=plot) as out:
-        x = files.whole(file)
+        x = files.whole(file, out.needs(keep))
         with naming_files(metric, x):
             found = butina(
                 x.rows,
@@ -165,7 +167,7 @@ def cluster(
                 values = silhouette(x.rows, found.labels, metric=metric, device=device, progress=show_progress())
             mean, table["silhouette"] = float(values.mean(dtype=np.float64)) if n_clusters > 1 else np.nan, values
             click.echo(f"Mean silhouette: {mean} (clusters: {n_clusters:,})", err=True)
-        out.write_table(table)
+        out.write_table(table, x.columns)
 
 
 @click.command()
@@ -180,6 +182,7 @@ def cluster(
 )
 @click.option("--owned", type=INPUT, multiple=True, help="A collection to add to: its rows count as picked already.")
 @click.option("--seed", type=click.IntRange(min=0), help="Start MaxMin at a random row, not at the first.")
+@keep_option()
 @output_option
 @compute_options
 @input_options
@@ -190,12 +193,16 @@ def pick(
     method: str | None,
     owned: tuple[str, ...],
     seed: int | None,
+    keep: list[str] | None,
     output: str,
     metric: MetricOption,
     device: str,
     **reading: Any,
 ) -> None:
-    """Choose a diverse subset of FILE. Give -k, --threshold or both. Ids are written in the order of picking."""
+    """Choose a diverse subset of FILE. Give -k, --threshold or both. Ids are written in the order of picking.
+
+    With -o OUT.smi, each line is a SMILES and its id.
+    """
     is_leader = method == "leader" or (method is None and k is None)
     if k is None and threshold is None:
         raise click.UsageError("give -k, --threshold or both")
@@ -204,10 +211,10 @@ def pick(
     if seed is not None and (is_leader or owned):
         raise click.UsageError("--seed applies only to MaxMin, and not with --owned")
     files = InputFiles(reading, file, *owned)
-    with destination(output, file, *owned) as out:
-        x = both = files.whole(file)
+    with destination(output, file, *owned, suffixes=ROW_SUFFIXES) as out:
+        x = both = files.whole(file, out.needs(keep))
         if owned:
-            both = concatenated(list(numbered([x, *map(files.whole, owned)])))
+            both = concatenated(list(numbered([x.without_columns(), *map(files.whole, owned)])))
         first = np.arange(len(x.rows), len(both.rows))
         options: dict[str, Any] = {"metric": metric, "device": device, "progress": show_progress()}
         with naming_files(metric, both):
@@ -219,4 +226,5 @@ def pick(
                     both.rows, k=k and k + len(first), threshold=threshold, first=start, seed=seed, **options
                 )
         picks = picks[len(first) :]
-        out.write_table({"id": x.ids_at(picks), "rank": np.arange(1, len(picks) + 1)})
+        ranks = {} if out.is_smiles else {"rank": np.arange(1, len(picks) + 1)}
+        out.write_table({"id": x.ids_at(picks), **ranks}, x.columns.take(picks))

@@ -1,1 +1,1 @@
-"""What all kinds of rows share: the `container`, reading `arrays` and `frames`, and fingerprint types."""
+"""What all kinds of rows share: the `container`, its `ids` and `columns`, `arrays`, `frames` and fingerprint types."""

@@ -1,15 +1,16 @@
-"""What `Fingerprints`, `CountFingerprints` and `Vectors` share: rows that never change, with their ids and type."""
+"""What `Fingerprints`, `CountFingerprints` and `Vectors` share: rows that never change, with ids and columns."""
 
 import os
-from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from .. import backend
 from ..backend import Array, DeviceOption, Placement, namespace
+from .columns import NO_COLUMNS, Columns
 from .fp_types import require_one_type
+from .ids import Ids, StoredIds, ids_at, look_up, own_ids, row_of_id
 
 if TYPE_CHECKING:
     from ..metrics import MetricOption
@@ -17,21 +18,13 @@ if TYPE_CHECKING:
 # What tab completion offers. The other attributes are for the engines.
 PUBLIC_NAMES = {
     *("shape", "ids", "fp_type", "device", "nbytes", "to", "concatenate", "prepare", "save"),
+    *("columns", "with_columns", "rows_of"),
     *("from_dense", "from_packed", "from_rdkit", "to_dense", "to_scipy"),
     *("n_bits", "counts", "words", "indptr", "keys", "values", "data"),
 }
 
 Prepared = TypeVar("Prepared")
 Arrays = tuple[Array, ...]
-Ids = Sequence[Any] | None
-
-
-class StoredIds(Sequence[Any]):
-    """Ids that are read when they are asked for, and faster many at a time."""
-
-    @abstractmethod
-    def take(self, rows: np.ndarray) -> list[Any]:
-        """The ids of these rows, none negative."""
 
 
 def _public(names: Iterable[str]) -> list[str]:
@@ -55,6 +48,7 @@ class Container(metaclass=_ListsPublicNames):
 
     shape: tuple[int, int]
     ids: Ids
+    columns: Columns = NO_COLUMNS
     fp_type: str | None
     # Set on a part of a saved library that a Dask worker has opened: pickling sends this call instead of the rows.
     reopen: Callable[[], "Container"] | None = None
@@ -82,20 +76,23 @@ class Container(metaclass=_ListsPublicNames):
 
     def _set(self, arrays: Arrays, width: int, ids: Ids, fp_type: str | None) -> None:
         self.shape, self.ids, self.fp_type, self._prepared = (self._hold(*arrays), width), ids, fp_type, {}
-        self.reopen = None
+        self.columns, self.reopen = NO_COLUMNS, None
         if ids is not None and len(ids) != self.shape[0]:
             raise ValueError(f"ids has {len(ids)} entries for {self.shape[0]} rows")
 
     @classmethod
-    def assemble(cls, arrays: Arrays, width: int, ids: Ids = None, fp_type: str | None = None) -> Self:
+    def assemble(
+        cls, arrays: Arrays, width: int, ids: Ids = None, fp_type: str | None = None, columns: Columns = NO_COLUMNS
+    ) -> Self:
         """A container of arrays and ids that are known to be valid. Nothing is copied or checked."""
         self = cls.__new__(cls)
         self._set(arrays, width, ids, fp_type)
+        self.columns = columns
         return self
 
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self:
-        """The rows of one or more sets of one width and type, in order. It has ids if every part has."""
+        """The rows of sets with one width, one type and the same columns, in order. It has ids if every part has."""
         parts = list(parts)
         kind = cls.kind()
         if not parts or not all(isinstance(part, kind) for part in parts):
@@ -107,9 +104,12 @@ class Container(metaclass=_ListsPublicNames):
         if len(widths := {part.shape[1] for part in parts}) > 1:
             raise ValueError(f"the parts mix widths of {sorted(widths)} {cls.unit}; make them all the same way")
         ids = None if any(part.ids is None for part in parts) else [name for part in parts for name in part.ids or ()]
+        columns = Columns.concatenate([part.columns for part in parts if len(part)] or [parts[0].columns])
         placement = backend.place("auto", *(part.anchor for part in parts))
         with placement.active():
-            return kind.assemble(cls._join([part.arrays for part in parts], placement), widths.pop(), ids, fp_type)
+            return kind.assemble(
+                cls._join([part.arrays for part in parts], placement), widths.pop(), ids, fp_type, columns
+            )
 
     @classmethod
     def kind(cls) -> type[Self]:
@@ -133,13 +133,20 @@ class Container(metaclass=_ListsPublicNames):
         anchor = self.anchor
         with backend.place("auto", anchor).active():
             if isinstance(key, slice):
-                return self._like(self._take(key), None if self.ids is None else self.ids[key])
+                return self._like(self._take(key))._as_rows(self, key)
             rows = _row_numbers(key, len(self))
-            ids = None if self.ids is None else ids_at(self.ids, rows)
-            return self._like(self._take(backend.move(rows, namespace(anchor))), ids)
+            return self._like(self._take(backend.move(rows, namespace(anchor))))._as_rows(self, rows)
 
-    def _like(self, arrays: Arrays, ids: Ids) -> Self:
-        return self.kind().assemble(arrays, self.shape[1], ids, self.fp_type)
+    def _like(self, arrays: Arrays) -> Self:
+        """Other rows of this kind, width and type, with no ids or columns."""
+        return self.kind().assemble(arrays, self.shape[1], None, self.fp_type)
+
+    def _as_rows(self, whole: "Container", rows: slice | np.ndarray) -> Self:
+        """Give this new container the ids and columns of these rows of `whole`."""
+        if whole.ids is not None:
+            self.ids = whole.ids[rows] if isinstance(rows, slice) else ids_at(whole.ids, rows)
+        self.columns = whole.columns.take(rows)
+        return self
 
     def __dir__(self) -> list[str]:
         return _public(super().__dir__())
@@ -148,14 +155,14 @@ class Container(metaclass=_ListsPublicNames):
         return f"<{self.kind().__name__}: {len(self):,} × {self.shape[1]:,} {self.unit} on {self.device}>"
 
     def __sizeof__(self) -> int:
-        # Dask's memory accounting reads this. A search's layout is as large as the rows, a short id takes about
+        # Dask's memory accounting reads this. A search's layout is as large as the rows, a short id or cell takes about
         # 64 bytes, and a part that can be reopened from its file counts as nothing.
-        return 0 if self.reopen else 2 * self.nbytes + 64 * len(self.ids or ())
+        return 0 if self.reopen else 2 * self.nbytes + 64 * len(self) * ((self.ids is not None) + len(self.columns))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.reopen:
             return self.reopen, ()
-        return self.kind().assemble, (self.arrays, self.shape[1], self.ids, self.fp_type)
+        return self.kind().assemble, (self.arrays, self.shape[1], self.ids, self.fp_type, self.columns)
 
     @property
     def anchor(self) -> Array:
@@ -164,7 +171,7 @@ class Container(metaclass=_ListsPublicNames):
 
     @property
     def nbytes(self) -> int:
-        """The size of the rows, without their ids."""
+        """The size of the rows, without their ids and columns."""
         return sum(array.nbytes for array in self.arrays)
 
     @property
@@ -180,7 +187,7 @@ class Container(metaclass=_ListsPublicNames):
             raise ValueError("sparse Vectors stay on the host; make them dense, or CountFingerprints, to move them")
         arrays = tuple(backend.to_device(array, device) for array in self.arrays)
         with backend.place("auto", *arrays).active():
-            return self if arrays[0] is self.anchor else self._like(arrays, self.ids)
+            return self if arrays[0] is self.anchor else self._like(arrays).labelled(self.ids, self.columns)
 
     def prepare(self, metric: "MetricOption" = "tanimoto", *, device: DeviceOption = None) -> Self:
         """Index the rows and load the kernels now, so that no later search with `metric` waits. Returns self.
@@ -190,11 +197,50 @@ class Container(metaclass=_ListsPublicNames):
         Container._prepare(self, metric, device)
         return self
 
-    def without_ids(self) -> Self:
-        """A view of the same rows, and of what is prepared for them, without the ids."""
+    def labelled(self, ids: Ids, columns: Columns) -> Self:
+        """A view of the same rows, and of what is prepared for them, with other ids and columns."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), ids=None, reopen=None)
+        vars(twin).update(vars(self), ids=ids, columns=columns, reopen=None)
         return twin
+
+    def without_ids(self) -> Self:
+        """A view of the bare rows, with no ids or columns to slow indexing down."""
+        return self.labelled(None, NO_COLUMNS)
+
+    def with_columns(self, columns: Any) -> Self:
+        """The same rows, not copied, with these columns added or replaced.
+
+        `columns` is a data frame, or maps each name to one number or string for each row, in the rows' order.
+        A name that maps to None is dropped. A missing number becomes NaN, and a missing string "".
+
+        Examples
+        --------
+        >>> import gpusim
+        >>> rows = gpusim.Vectors([[1.0, 2.0], [3.0, 4.0]]).with_columns({"price": [12.5, 8.0]})
+        >>> rows[1].columns["price"]
+        array([8.])
+        """
+        return self.labelled(self.ids, self.columns.updated(columns, len(self)))
+
+    def rows_of(self, ids: Any) -> np.ndarray:
+        """The row indices of these ids, or of one id. One that is absent, or that several rows have, is an error.
+
+        Examples
+        --------
+        >>> import gpusim
+        >>> gpusim.Vectors([[1.0], [2.0], [3.0]], ids=["a", "b", "c"]).rows_of(["c", "a"])
+        array([2, 0])
+        """
+        if self.ids is None:
+            raise ValueError("the rows have no ids; give them some with ids=, or index them by number")
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
+        wanted = [ids] if isinstance(ids, str | int) else own_ids(ids) or []
+        if isinstance(self.ids, StoredIds):
+            rows = self.ids.find(set(wanted))
+            return look_up(wanted, row_of_id(ids_at(self.ids, rows), rows.tolist()), self.ids)
+        if self._prepared.get("row of id", [None])[0] is not self.ids:  # views share the cache, but not their ids
+            self._prepared["row of id"] = self.ids, row_of_id(self.ids, range(len(self)))
+        return look_up(wanted, self._prepared["row of id"][1], self.ids)
 
     @property
     def is_in_parts(self) -> bool:
@@ -206,7 +252,7 @@ class Container(metaclass=_ListsPublicNames):
         yield slice(0, len(self)), self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the rows, ids and type to a .gpusim file, whole or not at all. `gpusim.load` opens it."""
+        """Write the rows, ids, columns and type to a .gpusim file, whole or not at all. `gpusim.load` opens it."""
         Container._write_library(path, [self])
 
     def prepared(self, key: Hashable, build: Callable[[Self], Prepared]) -> Prepared:
@@ -214,16 +260,6 @@ class Container(metaclass=_ListsPublicNames):
         if key not in self._prepared:
             self._prepared[key] = build(self)
         return self._prepared[key]
-
-
-def own_ids(ids: Iterable[Any] | None) -> Ids:
-    """A copy of a user's ids. Iterating over an Arrow column would give Arrow's scalars."""
-    return None if ids is None else ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
-
-
-def ids_at(ids: Sequence[Any] | Mapping[int, Any], rows: Array) -> list[Any]:
-    """The ids of these rows, which may live on a GPU. A saved library reads them in the order of its file."""
-    return ids.take(backend.to_host(rows)) if isinstance(ids, StoredIds) else list(map(ids.__getitem__, rows.tolist()))
 
 
 def frozen(array: Array) -> Array:

@@ -5,6 +5,7 @@ Narwhals is imported only for a value that implements one of Arrow's protocols, 
 
 from __future__ import annotations
 
+import math
 import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,19 @@ def columns(value: object) -> list[Any] | None:
     if frame is None or not hasattr(frame, "iter_columns"):
         return None
     return [column.to_native() for column in frame.iter_columns()]
+
+
+def named_columns(value: Any) -> list[tuple[Any, Any]] | None:
+    """`columns`, each after its name."""
+    frame: Any = _wrap(value)
+    if not hasattr(frame, "iter_columns"):
+        return None
+    names = value.columns if frame.implementation.is_pandas_like() else frame.columns
+    return [(name, column.to_native()) for name, column in zip(names, frame.iter_columns(), strict=True)]
+
+
+def is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
 
 
 def series(value: object) -> Series[Any] | None:

@@ -271,7 +271,7 @@ def _search_file(queries: Any, path: str, floors: Any, where: np.ndarray | None,
 
 def _search_both_ways(a: Any, b: Any, **options: Any) -> tuple[Neighbors, Neighbors]:
     hits = search_part(a, b, **options)
-    return hits, reversed_search(hits, a)
+    return hits, reversed_search(hits, a, b)
 
 
 def _against_itself(parts: list[Partition], mirrored: bool, options: dict[str, Any]) -> list[Delayed]:

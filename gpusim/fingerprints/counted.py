@@ -9,7 +9,8 @@ import numpy as np
 from .. import backend
 from ..backend import Array, Placement, namespace
 from ..data.arrays import real_matrix
-from ..data.container import Arrays, Container, frozen, own_ids
+from ..data.container import Arrays, Container, frozen
+from ..data.ids import own_ids
 from ..runtime.threads import spans
 from . import bits
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
@@ -12,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..data import frames
-from ..data.container import Container, own_ids
+from ..data.container import Container
 from ..data.fp_types import MACCS_BITS, Recipe, recipe_of
+from ..data.ids import own_ids
 from ..runtime.limits import require_memory
 from ..runtime.processes import map_in_processes
 from ..runtime.progress import Advance, ProgressOption, reporting, silent
@@ -35,6 +35,7 @@ _GENERATORS = {"morgan": "Morgan", "path": "RDKitFP", "atom_pair": "AtomPair", "
 class Batch(NamedTuple):
     rows: MoleculeRows  # of the valid molecules
     faults: dict[int, str]  # why each other one is invalid, by its position in the batch
+    smiles: list[str]  # of the valid molecules, if the parser writes them
 
 
 @cache
@@ -71,14 +72,17 @@ def joined(recipe: Recipe, parts: list[Any], ids: Sequence[Any] | None = None) -
     return rows.assemble(rows.arrays, rows.shape[1], ids, rows.fp_type)
 
 
-def _batch(recipe: Recipe, outcomes: list[Mol | str]) -> Batch:
+def _batch(recipe: Recipe, outcomes: list[Mol | str], writes_smiles: bool = False) -> Batch:
+    from rdkit.Chem import MolToSmiles
+
     faults = {at: outcome for at, outcome in enumerate(outcomes) if isinstance(outcome, str)}
-    return Batch(rows_of(recipe, [outcome for outcome in outcomes if not isinstance(outcome, str)]), faults)
+    valid = [outcome for outcome in outcomes if not isinstance(outcome, str)]
+    return Batch(rows_of(recipe, valid), faults, list(map(MolToSmiles, valid)) if writes_smiles else [])
 
 
 def _text_batch(recipe: Recipe, parser: type[TextParser], texts: Sequence[str]) -> Batch:
     with quiet():
-        return _batch(recipe, list(map(parser(recipe), texts)))
+        return _batch(recipe, list(map(parser(recipe), texts)), parser.writes_smiles)
 
 
 def fingerprint_texts(
@@ -90,10 +94,6 @@ def fingerprint_texts(
 
 def _is_mol(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("rdkit.Chem.rdchem"), "Mol", ()))
-
-
-def _is_missing(value: object) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value)) or type(value).__name__ == "NAType"
 
 
 def _mixed_batches(recipe: Recipe, molecules: list[Any], parts: list[slice], advance: Advance) -> list[Batch]:
@@ -112,8 +112,9 @@ def _mixed_batches(recipe: Recipe, molecules: list[Any], parts: list[slice], adv
         return [(part.stop - part.start) / len(molecules)]
 
     # RDKit caches properties on a Mol, so threads must not share one.
+    mols = [molecule for molecule in molecules if not isinstance(molecule, str)]
     with quiet():
-        run_tasks(work, parts, advance, threads=None if len(set(map(id, molecules))) == len(molecules) else 1)
+        run_tasks(work, parts, advance, threads=None if len(set(map(id, mols))) == len(mols) else 1)
     return [batches[part.start] for part in parts]
 
 
@@ -131,25 +132,38 @@ def _as_list(molecules: Any, name: str) -> list[Any]:
 
 
 def fingerprint_list(
-    molecules: list[Any], recipe: Recipe, name: str, ids: Sequence[Any] | None = None, advance: Advance = silent
+    molecules: list[Any],
+    recipe: Recipe,
+    name: str,
+    ids: Sequence[Any] | None = None,
+    advance: Advance = silent,
+    on_invalid: Callable[[ValueError], object] | None = None,
 ) -> MoleculeRows:
     """The fingerprints of the SMILES and `Mol`s that came as the argument `name`."""
+    if on_invalid is not None:  # the parser then reports each missing one in its turn
+        molecules = ["" if frames.is_missing(molecule) else molecule for molecule in molecules]
     kinds = dict(zip(map(type, reversed(molecules)), reversed(range(len(molecules))), strict=True))
     if strays := [at for at in kinds.values() if not (isinstance(molecules[at], str) or _is_mol(molecules[at]))]:
         value = molecules[min(strays)]
-        if _is_missing(value):
+        if frames.is_missing(value):
             raise ValueError(f"{name}[{min(strays)}] is missing ({value}); leave out the molecules that RDKit refused")
         raise TypeError(f"{name}[{min(strays)}] is a {type(value).__name__}, not a SMILES or an RDKit Mol")
     require_memory(len(molecules) * recipe.n_bits // 4, f"fingerprinting {name}", "Do a part at a time.")
     parts, are_smiles = spans(len(molecules), BATCH_SIZES[recipe.kind]), all(issubclass(kind, str) for kind in kinds)
-    rows = []
+    rows, invalid = [], set[int]()
     with closing(fingerprint_texts(recipe, SmilesParser, ([s.strip() for s in molecules[p]] for p in parts))) as texts:
         batches = texts if are_smiles else _mixed_batches(recipe, molecules, parts, advance)
         for part, batch in zip(parts, batches, strict=True):
             for at, cause in batch.faults.items():
-                raise ValueError(f"{name}[{part.start + at}]: {cause}")
+                error = ValueError(f"{name}[{part.start + at}]: {cause}")
+                if on_invalid is None:
+                    raise error
+                on_invalid(error)
+                invalid.add(part.start + at)
             rows.append(batch.rows)
-            advance(are_smiles * len(batch.rows) / len(molecules))
+            advance(are_smiles * (part.stop - part.start) / len(molecules))
+    if on_invalid is not None:
+        ids = [at if ids is None else ids[at] for at in range(len(molecules)) if at not in invalid]
     return joined(recipe, rows, ids)
 
 
@@ -163,6 +177,7 @@ def fingerprint_molecules(
     chirality: bool = False,
     features: bool = False,
     ids: Iterable[Any] | None = None,
+    on_invalid: Callable[[ValueError], object] | None = None,
     progress: ProgressOption = False,
 ) -> MoleculeRows:
     """RDKit's fingerprints of molecules, one row for each. This needs the `rdkit` extra.
@@ -172,7 +187,7 @@ def fingerprint_molecules(
     Parameters
     ----------
     molecules : SMILES strings or RDKit `Mol`s
-        In any sequence, or a column of pandas, Polars or Arrow. One that is missing or invalid is an error.
+        In any sequence, or a column of pandas, Polars or Arrow.
     fingerprint : "morgan", "path", "maccs", "atom_pair" or "torsion"
     radius : int, optional
         Of Morgan fingerprints: 2 by default, which is ECFP4.
@@ -186,6 +201,9 @@ def fingerprint_molecules(
         Morgan fingerprints of pharmacophoric features: FCFP.
     ids : optional
         One for each molecule.
+    on_invalid : callable, optional
+        Called with the error for each molecule that is missing or invalid, which is then left out. Without `ids`, the
+        others have their positions in `molecules` as ids. By default the first such error is raised.
 
     Examples
     --------
@@ -193,13 +211,15 @@ def fingerprint_molecules(
     >>> library = gpusim.fingerprint_molecules(["CCO", "c1ccccc1", "CCCO"], radius=3, ids=["a", "b", "c"])
     >>> gpusim.top_k("OCC", library, k=2).ids  # the query is fingerprinted as the library was
     [['a', 'c']]
+    >>> gpusim.fingerprint_molecules(["CCO", "C1CC", None, "CCN"], on_invalid=lambda error: None).ids
+    [0, 3]
     """
     recipe, values = Recipe.of(fingerprint, bits, radius, counts, chirality, features), _as_list(molecules, "molecules")
     ids = own_ids(ids)
     if ids is not None and len(ids) != len(values):
         raise ValueError(f"ids has {len(ids)} entries for {len(values)} molecules")
     with reporting(progress, "fingerprints") as advance:
-        return fingerprint_list(values, recipe, "molecules", ids, advance)
+        return fingerprint_list(values, recipe, "molecules", ids, advance, on_invalid)
 
 
 def are_molecules(value: Any) -> bool:
@@ -210,11 +230,11 @@ def are_molecules(value: Any) -> bool:
         value = value[:, 0] if isinstance(value, np.ndarray) else (frames.columns(value) or [None])[0]
     if kind := getattr(getattr(value, "dtype", None), "kind", None):  # NumPy and pandas
         is_column = kind in "OUT" and value.ndim == 1
-        value = next((element for element in value if not _is_missing(element)), None) if is_column else value
+        value = next((element for element in value if not frames.is_missing(element)), None) if is_column else value
     elif not isinstance(value, list | tuple) and (column := frames.series(value)) is not None:
         value = None if column.dtype.is_numeric() else column.drop_nulls().head(1).to_list()
     if isinstance(value, list | tuple):
-        value = next((element for element in value if not _is_missing(element)), None)
+        value = next((element for element in value if not frames.is_missing(element)), None)
     return isinstance(value, str) or _is_mol(value)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from .. import backend
 from ..backend import Array, namespace
 from ..data.arrays import real_matrix
-from ..data.container import Arrays, Container, frozen, own_ids
+from ..data.container import Arrays, Container, frozen
+from ..data.ids import own_ids
 from ..runtime.threads import run_tasks
 from . import bits
 
@@ -30,6 +31,8 @@ class Fingerprints(Container):
         The width.
     ids : list or None
         One id for each row.
+    columns : mapping from names to arrays
+        Numbers or text that travel with the rows, from `keep=` or `with_columns`.
     fp_type : str or None
         How the bits were made, as in an FPS header. Sets that state different types cannot be compared.
     words : array of uint64, shape (n, ceil(n_bits / 64))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar
 
+from ..data.columns import SMILES
 from ..data.fp_types import Recipe
 from ..runtime import import_extra
 
@@ -66,10 +68,11 @@ class TextParser(ABC):
     """Turns a text into a molecule, perceiving only what `recipe` needs, or into the reason that it is invalid."""
 
     noun: ClassVar[str]  # what error messages call the texts
+    writes_smiles = False  # whether the molecules' SMILES are wanted too
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._chem, self._limit = recipe, _chem(), MAX_ATOMS[recipe.kind]
-        self._needs_stereo = bool(recipe.settings.get("includeChirality"))
+        self._needs_stereo = self.writes_smiles or bool(recipe.settings.get("includeChirality"))
 
     @abstractmethod
     def __call__(self, text: str) -> Mol | str: ...
@@ -123,3 +126,12 @@ class MolfileParser(TextParser):
         if (molecule := self._molecule(text, " H " not in text)) is not None:
             return molecule if molecule.GetNumAtoms() else "the record has no atoms"
         return f"RDKit cannot parse the record: {self._chemistry_fault(text) or 'this is not a molfile'}"
+
+
+class _MolfileToSmiles(MolfileParser):
+    writes_smiles = True
+
+
+def molfile_parser(keep: Iterable[str]) -> type[MolfileParser]:
+    """The parser for an SD file of which these columns are kept."""
+    return _MolfileToSmiles if SMILES in map(str.lower, keep) else MolfileParser

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from ..backend import Array, fits
-from ..data.container import Arrays, Ids, frozen
+from ..data.container import Arrays, frozen
 from ..runtime.limits import require_memory
 from ..runtime.threads import run_tasks, spans
 from . import bits
@@ -191,11 +191,11 @@ class MappedFingerprints(Fingerprints):
 
     @classmethod
     def over(
-        cls, source: MappedFile, segments: list[Segment], segment_rows: int, n_bits: int, ids: Ids, fp_type: str | None
+        cls, source: MappedFile, segments: list[Segment], segment_rows: int, n_bits: int, fp_type: str | None
     ) -> Self:
         self = cls.__new__(cls)
         self._source, self._segments, self.segment_rows = source, segments, segment_rows
-        self.shape, self.ids, self.fp_type, self._prepared = (sum(map(len, segments)), n_bits), ids, fp_type, {}
+        self.shape, self.ids, self.fp_type, self._prepared = (sum(map(len, segments)), n_bits), None, fp_type, {}
         return self
 
     @property
@@ -257,13 +257,13 @@ class MappedFingerprints(Fingerprints):
             (start, stop, step), size = key.indices(len(self)), self.segment_rows
             # Whole segments stay mapped.
             if step == 1 and start < stop and not start % size and (stop == len(self) or not stop % size):
-                segments, ids = self.segments[start // size : -(-stop // size)], self.ids and self.ids[key]
-                return self.over(self._source, segments, size, self.n_bits, ids, self.fp_type)
+                segments = self.segments[start // size : -(-stop // size)]
+                return self.over(self._source, segments, size, self.n_bits, self.fp_type)._as_rows(self, key)
         return super().__getitem__(key)
 
     def __iter__(self) -> Iterator[Any]:
         for rows in spans(len(self), self.segment_rows):
-            yield from self._like(self._take(rows), self.ids and self.ids[rows])
+            yield from self._like(self._take(rows))._as_rows(self, rows)
 
     def _take(self, rows: slice | Array) -> Arrays:
         if self.is_read:

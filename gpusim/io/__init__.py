@@ -1,6 +1,7 @@
 """Reading and writing the files that vectors and labels come in.
 
 `source` opens any input and `output` any output. `fps`, `molecules`, `labels` and `saved` each read one kind of file.
+For molecules, `sdf` and `smiles` find the records.
 For a text table, `tables` splits the rows, and `smiles` or `label_layout` chooses the columns with `columns`.
 """
 

@@ -1,121 +1,22 @@
-"""Files of molecules as fingerprints, whole or a piece at a time; and the records of an SD file.
-
-An SD record is a molfile, then data fields, then a line of $$$$. `smiles` finds the records of a SMILES file.
-"""
+"""Files of molecules as fingerprints, whole or a piece at a time. `smiles` and `sdf` find their records."""
 
 import math
-import re
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import accumulate, chain
 
-import numpy as np
-
+from ..data.columns import Cells, Columns
 from ..data.fp_types import Recipe
 from ..fingerprints.molecules import BATCH_SIZES, MoleculeRows, fingerprint_texts, joined
-from ..fingerprints.parsing import MolfileParser, SmilesParser, TextParser
+from ..fingerprints.parsing import SmilesParser, TextParser, molfile_parser
 from ..runtime.limits import require_memory
 from ..runtime.progress import ProgressOption, reporting
 from ..runtime.threads import spans
-from .columns import NO_COLUMN, PREVIEW_ROWS, columns_named, listing
 from .fps import ID_BYTES
-from .smiles import choose_ids, smiles_blocks
-from .source import MAX_LINE_BYTES, FileFormatError, PathLike, Source, require_text
+from .sdf import sdf_blocks
+from .smiles import smiles_blocks
+from .source import FileFormatError, PathLike, Source
 from .tables import Column, Records, TableOptions
-
-SDF_SUFFIXES = (".sdf", ".sd", ".mol")
-TITLE = "_Name"  # as RDKit calls a record's first line
-TITLE_LINES = 3
-_RECORD_END = re.compile(r"\n\$\$\$\$.*(?=\n)")
-_MOLFILE_END = "\nM  END"
-_COUNTS = re.compile(r"^[ \d]{6}.*[Vv][23]000\s*?$", re.MULTILINE)
-_FIELD = re.compile(r"\n>[^<\n]*<(.+)>.*(?=\n(.*))")
-
-
-def starts_like_sdf(lines: list[str]) -> bool:
-    return any(map(_COUNTS.match, lines[:20]))
-
-
-def _sd_records(source: Source) -> Iterator[tuple[list[tuple[int, str]], float]]:
-    """Blocks of records with their line numbers, the first block large enough to choose the ids by.
-
-    A record's text starts with the line break before it.
-    """
-    waiting, number, waiting_share, n_ended = ["\n"], 1, 0.0, 0
-    for text, share in chain(source.text_blocks(), [("", 0.0)]):
-        waiting.append(text)
-        waiting_share, n_ended = waiting_share + share, n_ended + (n_new := text.count("$$$$"))
-        is_full = sum(map(len, waiting)) > MAX_LINE_BYTES
-        if not text or (n_new and (n_ended >= PREVIEW_ROWS or is_full)):
-            *records, rest = _RECORD_END.split("".join(waiting))
-            *lines, number = accumulate((record.count("\n") + 1 for record in records), initial=number)
-            if not text and rest.strip():
-                _require_lone_molfile(source, number, rest)
-                lines, records = [number], [rest]
-            yield [pair for pair in zip(lines, records, strict=True) if pair[1].strip()], waiting_share
-            waiting, waiting_share = [rest], 0.0
-        elif is_full:
-            raise FileFormatError(source, number, f"a record is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
-
-
-def _require_lone_molfile(source: Source, line: int, record: str) -> None:
-    """Only a file's one record may lack its $$$$, as a .mol file's does, and not in the middle of a data field."""
-    data = record.partition(_MOLFILE_END)[2]
-    if line > 1 or (data.strip() and not data.endswith("\n\n")):
-        cause = "the last record does not end in $$$$, so the file may be cut short; copy it again, or add that line"
-        raise FileFormatError(source, line, cause)
-
-
-def _parts(source: Source, line: int, record: str) -> tuple[str, str, str]:
-    """A record's title, its molfile and its data. Editors add and strip the empty lines that it may start with."""
-    molfile, end, data = record[1:].partition(_MOLFILE_END)
-    if _MOLFILE_END in data and _COUNTS.search(data):
-        raise FileFormatError(source, line, "the record holds two molecules; put a line of $$$$ after each")
-    *top, body = molfile.split("\n", TITLE_LINES)
-    if not _COUNTS.match(body) and (counts := _COUNTS.search(molfile)):
-        top, body = molfile[: counts.start()].split("\n")[:-1], molfile[counts.start() :]
-        while len(top) > TITLE_LINES and not top[0].strip():
-            del top[0]
-    top = [""] * (TITLE_LINES - len(top)) + top
-    # RDKit reads the second line, for whether the coordinates are 3-D.
-    text = f"\n{top[1]}\n\n{body}{end}\n"
-    return top[0].strip(), text if text.isascii() else text.encode("ascii", "replace").decode(), data
-
-
-def _fields(data: str) -> dict[str, str]:
-    return {name: value.strip() for name, value in _FIELD.findall(data)}
-
-
-def _id_field(source: Source, preview: list[tuple[str, str, str]], given: Column | None) -> tuple[str | None, bool]:
-    """The field of ids, if any, and whether it was a choice: the title, unless a field tells more molecules apart."""
-    records = [{TITLE: title} | _fields(data) for title, _, data in preview]
-    names = list(dict.fromkeys(name for fields in records for name in fields))
-    if given is not None:
-        found = [0] if given == TITLE else [1 + at for at in columns_named(str(given), names[1:])]
-        if not found and given != NO_COLUMN:
-            raise FileFormatError(source, None, f"no data field is named {given!r}; there are {listing(names, 12)}")
-        return names[found[0]] if found else None, False
-    columns = {at: [fields.get(name, "") for fields in records] for at, name in enumerate(names)}
-    at, _ = choose_ids(["id", *names[1:]], columns, [molfile for _, molfile, _ in preview])
-    return names[at or 0], bool(at)
-
-
-def sdf_blocks(
-    source: Source, id_column: Column | None, tell: Callable[[str], object]
-) -> Generator[Records, None, None]:
-    """Blocks of molfiles and, unless the user wants none, ids."""
-    field, is_settled = None, False
-    for records, share in _sd_records(source):
-        lines, parts = np.array([line for line, _ in records]), [_parts(source, *record) for record in records]
-        if parts and not is_settled:
-            (field, was_choice), is_settled = _id_field(source, parts[:PREVIEW_ROWS], id_column), True
-            if was_choice:
-                tell(f"ids from the field {field!r}")
-        ids = [title if field == TITLE else _fields(data).get(field or "", "") for title, _, data in parts]
-        require_text(source, lines, ids)
-        yield Records(lines, [[molfile for _, molfile, _ in parts], ids], share)
-
 
 OnInvalid = Callable[[FileFormatError], object] | None
 
@@ -126,22 +27,25 @@ class InvalidMoleculeError(FileFormatError):
     may_be_header = False
 
 
-def _batches(blocks: Iterable[Records], size: int, sent: deque[Records]) -> Iterator[list[str]]:
-    """The molecules' texts for the workers. Their lines and ids go to `sent`, in the same order."""
-    for lines, (texts, *ids), share in blocks:
+def _batches(blocks: Iterable[Records], size: int, n_kept: int, sent: deque[Records]) -> Iterator[list[str]]:
+    """The molecules' texts for the workers. Their lines, ids and kept cells go to `sent`, in the same order."""
+    for lines, (texts, *others), share in blocks:
         for part in spans(len(lines), size):
             batch = texts[part]
-            names = ids[0][part] if ids else [""] * len(batch)
-            sent.append(Records(lines[part], [names], share * len(batch) / len(lines)))
+            no_ids = [[""] * len(batch)] * (len(others) == n_kept)
+            sent.append(
+                Records(lines[part], no_ids + [cells[part] for cells in others], share * len(batch) / len(lines))
+            )
             yield batch
 
 
 class _Piece:
     """The molecules that have been read since the last piece was taken."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, keep: Sequence[str]) -> None:
         self._recipe, self._has_numbers = recipe, False
         self.rows, self.ids, self.n_bytes = list[MoleculeRows](), list[str | int](), 0
+        self.cells: dict[str, list[str]] = {name: [] for name in keep}
 
     def take(self) -> MoleculeRows:
         """A molecule with no id gets its position, as "row_5" if "5" could be mistaken for one of the file's ids."""
@@ -149,7 +53,8 @@ class _Piece:
         prefix = "row_" * self._has_numbers
         ids = [name if isinstance(name, str) else f"{prefix}{name}" for name in self.ids]
         rows = joined(self._recipe, self.rows, ids)
-        self.rows, self.ids, self.n_bytes = [], [], 0
+        rows.columns = Columns({name: Cells.of(cells) for name, cells in self.cells.items()})
+        self.rows, self.ids, self.n_bytes, self.cells = [], [], 0, {name: [] for name in self.cells}
         return rows
 
 
@@ -158,23 +63,28 @@ def molecule_pieces(
     blocks: Iterator[Records],
     parser: type[TextParser],
     recipe: Recipe,
+    keep: Sequence[str],
     on_invalid: OnInvalid,
     progress: ProgressOption,
     chunk_bytes: float = math.inf,
 ) -> Iterator[MoleculeRows]:
     """The fingerprints of a file's records, in one or more pieces of about `chunk_bytes`."""
-    sent, piece, position, n_read = deque[Records](), _Piece(recipe), 0, 0
-    batches = fingerprint_texts(recipe, parser, _batches(blocks, BATCH_SIZES[recipe.kind], sent))
+    sent, piece, position, n_read = deque[Records](), _Piece(recipe, keep), 0, 0
+    batches = fingerprint_texts(recipe, parser, _batches(blocks, BATCH_SIZES[recipe.kind], len(keep), sent))
     with reporting(progress, "fingerprints") as advance, closing(batches):
-        for rows, faults in batches:
-            lines, (ids,), share = sent.popleft()
+        for rows, faults, smiles in batches:
+            lines, (ids, *kept), share = sent.popleft()
             for at, cause in faults.items():
                 error = InvalidMoleculeError(source, lines[at], cause)
                 error.may_be_header = parser is SmilesParser and position + at == 0
                 if on_invalid is None:
                     raise error
                 on_invalid(error)
-            n_bytes = rows.nbytes + ID_BYTES * len(rows)
+            n_bytes = (
+                rows.nbytes
+                + ID_BYTES * len(rows) * (1 + len(keep))
+                + sum(sum(map(len, cells)) for cells in (smiles, *kept))
+            )
             if share and not position:
                 advice = "Split the file, or save it as a library with `gpusim index`."
                 require_memory(int(2 * min(chunk_bytes, n_bytes / share)), f"fingerprinting {source}", advice)
@@ -182,6 +92,8 @@ def molecule_pieces(
                 yield piece.take()
             piece.rows.append(rows)
             piece.ids += [name or position + at for at, name in enumerate(ids) if at not in faults]
+            for name, cells in zip(keep, kept, strict=True):
+                piece.cells[name] += [cell for at, cell in enumerate(cells) if at not in faults] if cells else smiles
             piece.n_bytes += n_bytes
             position, n_read = position + len(lines), n_read + len(rows)
             advance(share)
@@ -192,6 +104,19 @@ def molecule_pieces(
 
 def _ignore_note(note: str) -> None:
     """Only the commands say which columns they took."""
+
+
+def kept_names(keep: Iterable[str] | str) -> list[str]:
+    names = [keep] if isinstance(keep, str) else list(keep)
+    if not all(isinstance(name, str | int) for name in names):
+        raise TypeError(f"keep must list the names of columns, not {keep!r:.60}")
+    return list(dict.fromkeys(map(str, names)))
+
+
+def _whole(pieces: Iterable[MoleculeRows]) -> MoleculeRows:
+    """The one piece of a file, whose columns' types are now settled."""
+    (rows,) = pieces
+    return rows.labelled(rows.ids, Columns(dict(rows.columns)))
 
 
 def read_smiles(
@@ -205,6 +130,7 @@ def read_smiles(
     features: bool = False,
     smiles_column: Column | None = None,
     id_column: Column | None = None,
+    keep: Iterable[str] | str = (),
     separator: str | None = None,
     header: bool | None = None,
     quotes: bool | None = None,
@@ -227,6 +153,8 @@ def read_smiles(
     smiles_column, id_column : str or int, optional
         A column's name, or its number from 1; for the ids also "none". A molecule with no id has its position
         among the molecules, from 0: "5", or "row_5" if other ids are numbers.
+    keep : names of columns
+        These travel with the rows, in `.columns`. "smiles" is the molecules' SMILES, whatever the file calls them.
     separator : "tab", "comma", "semicolon", "space", "none" or a character, optional
     header : bool, optional
         Whether a row names the columns.
@@ -248,10 +176,9 @@ def read_smiles(
     ['ethanol', 'acetic acid']
     """
     recipe, source = Recipe.of(fingerprint, bits, radius, counts, chirality, features), Source.of(path, encoding)
-    options = TableOptions(separator, header, quotes, smiles_column, id_column)
+    options = TableOptions(separator, header, quotes, smiles_column, id_column, keep := kept_names(keep))
     with closing(smiles_blocks(source, options, _ignore_note)) as blocks:
-        (rows,) = molecule_pieces(source, blocks, SmilesParser, recipe, on_invalid, progress)
-    return rows
+        return _whole(molecule_pieces(source, blocks, SmilesParser, recipe, keep, on_invalid, progress))
 
 
 def read_sdf(
@@ -264,6 +191,7 @@ def read_sdf(
     chirality: bool = False,
     features: bool = False,
     id_column: str | None = None,
+    keep: Iterable[str] | str = (),
     encoding: str | None = None,
     on_invalid: OnInvalid = None,
     progress: ProgressOption = False,
@@ -271,7 +199,8 @@ def read_sdf(
     """Fingerprint the molecules of an SD file, gzipped or not, without their hydrogen atoms, as RDKit reads them.
 
     The options are those of `read_smiles`. `id_column` names a data field, or "_Name" for the records' titles. By
-    default the ids are the titles, or, if those are blank or alike, a field that is named like an id.
+    default the ids are the titles, or, if those are blank or alike, a field that is named like an id. `keep` names
+    data fields too, and "smiles" is RDKit's canonical SMILES of each record.
 
     Examples
     --------
@@ -284,6 +213,6 @@ def read_sdf(
     ['ethanol']
     """
     recipe, source = Recipe.of(fingerprint, bits, radius, counts, chirality, features), Source.of(path, encoding)
-    with closing(sdf_blocks(source, id_column, _ignore_note)) as blocks:
-        (rows,) = molecule_pieces(source, blocks, MolfileParser, recipe, on_invalid, progress)
-    return rows
+    keep = kept_names(keep)
+    with closing(sdf_blocks(source, id_column, keep, _ignore_note)) as blocks:
+        return _whole(molecule_pieces(source, blocks, molfile_parser(keep), recipe, keep, on_invalid, progress))

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from .. import backend
+from ..data.columns import text_column
 from ..runtime.progress import Advance, silent
 from ..runtime.threads import spans
 from .source import PathLike, format_suffix
@@ -114,15 +115,22 @@ def unescape(cells: list[str]) -> list[str]:
     return [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in cells]
 
 
-def text_column(texts: Sequence[str]) -> np.ndarray:
-    """Texts as an array, in which rows can be looked up without copying any text."""
-    return np.fromiter(texts, object, len(texts))
+def as_typed(values: np.ndarray) -> np.ndarray:
+    """A user's numbers, for `dump_table` to write as people type them: 5 for 5.0, and nothing for NaN."""
+    if values.dtype.kind != "f":
+        return values
+    distinct, positions = np.unique(values, return_inverse=True)
+    return np.array([digits.removesuffix(".0").removesuffix("nan") for digits in distinct.astype(str).tolist()], "S")[
+        positions
+    ]
 
 
 def _cells(values: np.ndarray, separator: str) -> list[str]:
     """Escaped text, or the shortest digits that read back as the same number."""
     if values.dtype == object:
         return escape(values.tolist(), separator)
+    if values.dtype.kind == "S":  # digits, from `as_typed`
+        return values.astype(str).tolist()
     # Printing is the slow part, and scores of bits repeat.
     distinct, positions = np.unique(values, return_inverse=True)
     digits = distinct.astype(str).tolist() if values.dtype == np.float32 else list(map(repr, distinct.tolist()))
@@ -132,10 +140,11 @@ def _cells(values: np.ndarray, separator: str) -> list[str]:
 def dump_table(
     file: BinaryIO, header: Sequence[str], columns: Sequence[np.ndarray], separator: str, advance: Advance = silent
 ) -> None:
-    """Write a header line and rows. A column holds numbers, or is a `text_column`; a 2-D one is several."""
-    file.write((separator.join(escape(list(header), separator)) + "\n").encode())
+    """Write the header, if any, and the rows. A column holds numbers, or is a `text_column`; a 2-D one is several."""
+    if header:
+        file.write((separator.join(escape(list(header), separator)) + "\n").encode())
     n_rows = len(columns[0])
-    for rows in spans(n_rows, BLOCK_CELLS // len(header)):
+    for rows in spans(n_rows, BLOCK_CELLS // len(header or columns)):
         fields = []
         for column in (column[rows] for column in columns if column.size):
             cells = _cells(column.ravel(), separator)

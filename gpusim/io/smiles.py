@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
 
+from ..data.columns import SMILES
 from ..fingerprints.parsing import is_smiles, looks_like_smiles
 from .columns import ID_NAMES, NUMBER, Preview, all_differ, are_numbers, best_ranked, given_name, listing, name_ranks
 from .source import Source, format_suffix
@@ -135,6 +136,10 @@ class _SmilesPreview(Preview):
                 return at, True
         return None, n_named > 0
 
+    def _kept_column(self, name: str, smiles_at: int) -> int:
+        is_smiles = name.lower() == SMILES and (name == SMILES or name not in self.names)
+        return smiles_at if is_smiles or not self.rows else self.given_column(name, "kept")
+
     def layout(self, tell: Callable[[str], object]) -> TableLayout:
         at, chose_smiles = self._smiles_column()
         id_at, chose_ids = self._id_column(at)
@@ -142,10 +147,11 @@ class _SmilesPreview(Preview):
         if note := self.note({"SMILES": at, "ids": id_at}, chose_smiles or chose_ids or is_shifted):
             tell(note)
         columns, dialect = (at,) if id_at is None else (at, id_at), self.dialect
+        kept = tuple(self._kept_column(name, at) for name in self.options.keep)
         width, is_spaced = max(len(self.names) or self.width, max(columns) + 1), self.separator in ("\t", SPACES)
         # A list is a SMILES, an id, and then anything. Lists that were joined may have tabs here and spaces there.
         is_list = at == 0 and (self.header is None or (self._is_list and len(self.names) < 3))
-        if is_list and is_spaced and id_at == 1 and self.options.id_column is None:
+        if is_list and is_spaced and id_at == 1 and self.options.id_column is None and max(kept, default=0) < 2:
             dialect, width = Dialect(SPACES, dialect.quotes), 2
         return TableLayout(
             dialect,
@@ -156,13 +162,14 @@ class _SmilesPreview(Preview):
             takes_rest=id_at == width - 1 and at < id_at and len(self.names) < 3,
             is_ragged=is_list and (is_spaced or width > len(columns)),
             hash_is_comment=at == 0,
+            kept=kept,
         )
 
 
 def smiles_blocks(
     source: Source, options: TableOptions, tell: Callable[[str], object]
 ) -> Generator[Records, None, None]:
-    """Blocks of SMILES and, if the file has them, ids. `tell` hears which columns were taken, if there was a choice."""
+    """Blocks of SMILES, ids if the file has them, and kept columns. `tell` hears of any choice among columns."""
     with TextTable(source, options) as table:
         previews = _SmilesPreview.candidates(table)
         if len(previews) > 1 and any(_EXTENDED.search(row.text.partition('"')[0]) for row in previews[-1].rows):

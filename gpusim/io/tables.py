@@ -7,7 +7,7 @@ fit. `TextTable.blocks` then streams the chosen columns, and refuses any row tha
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, islice
 from typing import Any, NamedTuple, Self
@@ -40,6 +40,7 @@ class TableOptions(NamedTuple):
     quotes: bool | None = None
     column: Column | None = None  # of the SMILES, or of the labels
     id_column: Column | None = None
+    keep: Sequence[str] = ()  # further columns to read
 
 
 def separator_of(text: str) -> str:
@@ -164,6 +165,7 @@ class TableLayout(NamedTuple):
     takes_rest: bool = False  # whether the last column is the rest of a line that spaces separate
     is_ragged: bool = False  # whether further cells are ignored
     hash_is_comment: bool = False  # whether no record can start with #
+    kept: tuple[int, ...] = ()  # read after `columns`, though they do not tell a record
 
     def holds_record(self, cells: list[str]) -> bool:
         return len(cells) > max(self.columns) and self.is_record(cells)
@@ -248,7 +250,7 @@ class TextTable:
         """The records of the fetched lines, if each line is exactly one record."""
         if (cells := layout.dialect.split_block(self._lines, layout.width)) is None:
             return None
-        columns = [list(map(str.strip, cells[at :: layout.width])) for at in layout.columns]
+        columns = [list(map(str.strip, cells[at :: layout.width])) for at in layout.columns + layout.kept]
         has_comments = "#" in "".join(cells[:: layout.width]) and any(map(_STARTS_WITH_HASH.match, self._lines))
         if has_comments or not all(columns[0]):
             return None
@@ -268,7 +270,7 @@ class TextTable:
                     self._check_width(row, layout)
                 kept.append(row)
         lines = np.array([row.line for row in kept], np.int64)
-        return lines, [[row.cell(at) for row in kept] for at in layout.columns]
+        return lines, [[row.cell(at) for row in kept] for at in layout.columns + layout.kept]
 
     def _refuse_two_readings(self, row: TextRow, layout: TableLayout) -> None:
         """A quoted cell of several lines may as well be several rows, two of which have a stray quotation mark."""
@@ -289,7 +291,12 @@ class TextTable:
         fits_without_quotes = row.n_split < layout.width == row.text.count(delimiter) + 1
         if n_cells > layout.width and not layout.is_ragged:
             advice = f"put quotation marks around a value that has {layout.dialect.separator!r} in it"
-        elif delimiter == SPACES and 1 < row.n_split < layout.width and max(layout.columns) and not layout.is_ragged:
+        elif (
+            delimiter == SPACES
+            and 1 < row.n_split < layout.width
+            and max(layout.columns + layout.kept)
+            and not layout.is_ragged
+        ):
             advice = "spaces cannot show an empty cell, so fill it in"
         elif delimiter != SPACES and fits_without_quotes and not self.options.quotes:
             advice = "pass --no-quotes if its quotation marks are text, or else --quotes"

@@ -16,7 +16,8 @@ from ..data.fp_types import require_one_type
 from ..engines import Hits
 from ..runtime.limits import require_memory
 from .collect import ADVICE, bytes_per_hit
-from .results import Compressed, Neighbors, TopK, compress, ids_of_hits
+from .details import Details, joined_ids
+from .results import Compressed, Neighbors, TopK, compress
 
 
 def with_arrays(found: Neighbors, move: Callable[[Any], Any]) -> Neighbors:
@@ -25,10 +26,9 @@ def with_arrays(found: Neighbors, move: Callable[[Any], Any]) -> Neighbors:
 
 
 def for_merging(found: Neighbors, part: Any) -> Neighbors:
-    """The hits in a part, on the host, with only the ids that they need, so that the part itself can be freed."""
+    """The hits in a part, on the host, with only the details that they need, so that the part itself can be freed."""
     found = with_arrays(found, backend.to_host)
-    ids = ids_of_hits(getattr(part, "ids", None) if part.shape[0] else [], found.indices)
-    return replace(found, id_of_index=ids, fp_type=getattr(part, "fp_type", None))
+    return replace(found, details=found.details.only(found.indices), fp_type=getattr(part, "fp_type", None))
 
 
 def floors_of(found: Neighbors) -> np.ndarray:
@@ -54,29 +54,29 @@ def as_top_k(found: Neighbors, n_candidates: int | None = None) -> TopK:
     shape, indices, scores = (len(found), min(found.k or 0, most)), found.indices, found.exact_scores
     if len(indices) > shape[0] * shape[1]:  # in a set against itself, a row that is not allowed has one more
         _, indices, scores = first_of_each((found.indptr, indices, scores), shape[1])
-    return TopK(indices.reshape(shape), scores.reshape(shape), found.dtype, found.shape[1], found.id_of_index)
+    return TopK(indices.reshape(shape), scores.reshape(shape), found.dtype, found.shape[1], found.details)
 
 
-def reversed_search(found: Neighbors, queries: Any) -> Neighbors:
-    """A threshold search with a symmetric metric, seen from the other side: `queries` become the part."""
+def reversed_search(found: Neighbors, queries: Any, part: Any) -> Neighbors:
+    """A threshold search with a symmetric metric, seen from the other side: `queries` and `part` swap roles."""
     rows, columns, scores = found.hits()
     indptr, indices, scores = compress([Hits(columns, rows, scores)], found.shape[1])
     found = replace(found, indptr=indptr, indices=indices, exact_scores=scores, shape=found.shape[::-1])
-    return for_merging(found, queries)
+    return for_merging(replace(found, details=Details.of(part, queries)), queries)
 
 
 def stack_queries(blocks: list[Neighbors]) -> Neighbors:
     """The hits of consecutive blocks of queries in one library, as one result."""
     n_hits = sum(len(block.indices) for block in blocks)
     require_memory(16 * n_hits, f"a result of {n_hits:,} hits", ADVICE)
-    maps = [block.id_of_index for block in blocks]
+    query_ids = joined_ids([block.details.query_ids for block in blocks if len(block)])
     return replace(
         blocks[0],
         indptr=np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]).cumsum(),
         indices=np.concatenate([block.indices for block in blocks]),
         exact_scores=np.concatenate([block.exact_scores for block in blocks]),
         shape=(sum(map(len, blocks)), blocks[0].shape[1]),
-        id_of_index=None if None in maps else {index: name for ids in maps for index, name in ids.items()},
+        details=Details.union([(0, block.details) for block in blocks], query_ids),
     )
 
 
@@ -86,7 +86,7 @@ def merge_parts(results: Iterable[Neighbors]) -> Neighbors:
     The result can be merged again. Parts are taken one at a time, so too many hits stop a stream early.
     """
     batches: list[Hits] = []
-    ids: dict[int, Any] | None = {}
+    details: list[tuple[int, Details]] = []
     n_library = n_hits = 0
     template: Neighbors | None = None  # has the search's options
     fp_type, is_self = None, False
@@ -96,23 +96,23 @@ def merge_parts(results: Iterable[Neighbors]) -> Neighbors:
         template = found if template is None or found.shape[1] else template
         hits = found.hits()
         batches.append(hits._replace(columns=hits.columns + n_library))
-        if ids is None or found.id_of_index is None:
-            ids = None
-        else:
-            ids.update((index + n_library, name) for index, name in found.id_of_index.items())
+        details += [(n_library, found.details)] if found.shape[1] else []  # an empty file may state no columns
         n_library += found.shape[1]
         n_hits += len(hits.rows)
         require_memory(n_hits * bytes_per_hit(np, False, True), f"merging over {n_hits:,} hits", ADVICE)
     if template is None:
         raise ValueError("the library has no parts")
-    shape = len(template), n_library
+    shape, known = (
+        (len(template), n_library),
+        Details.union(details or [(0, template.details)], template.details.query_ids),
+    )
     if template.k is None:
         indptr, indices, scores = compress(batches, shape[0])
     else:
         rows, indices, scores = Hits.concatenate(batches).best(min(template.k, n_library), shape[0])
-        indptr, ids = rows.searchsorted(np.arange(shape[0] + 1)), ids_of_hits(ids, indices)
+        indptr, known = rows.searchsorted(np.arange(shape[0] + 1)), known.only(indices)
     merged = replace(template, indptr=indptr, indices=indices, exact_scores=scores, shape=shape)
-    return replace(merged, is_self=is_self, id_of_index=ids, fp_type=fp_type)
+    return replace(merged, is_self=is_self, details=known, fp_type=fp_type)
 
 
 def search_in_turn(

@@ -10,12 +10,12 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, MaybeNone
-from ..data.container import ids_at
 from ..engines import Hits
 from ..metrics import Metric
 from ..runtime import jit, pricing
 from ..runtime.heaps import rank_rows
 from ..runtime.threads import run_tasks, spans
+from .details import Details
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -24,14 +24,6 @@ MAX_DENOMINATOR = 1 << 22  # a float64 quotient tells such fractions apart
 RANK_TASK_HITS = 1 << 17
 
 Compressed = tuple[Array, Array, Array | MaybeNone]  # indptr, indices and scores
-
-
-def ids_of_hits(id_of_index: Any, indices: Array) -> dict[int, Any] | None:
-    """The ids of just these hits, by index, so that a pickled result does not hold all of the library's."""
-    if id_of_index is None:
-        return None
-    rows = list(set(indices.ravel().tolist()))
-    return dict(zip(rows, ids_at(id_of_index, np.array(rows, np.int64)), strict=True))
 
 
 def as_distances(scores: np.ndarray) -> np.ndarray:
@@ -64,7 +56,7 @@ def _graph(
 
 
 class TopK(tuple[Array, Array]):
-    """The pair `(indices, scores)` that `top_k` returns, which also knows its hits' ids.
+    """The pair `(indices, scores)` that `top_k` returns, which also knows its hits' ids and columns.
 
     Attributes
     ----------
@@ -80,32 +72,35 @@ class TopK(tuple[Array, Array]):
     [['b', 'a']]
     """
 
-    _id_of_index: Any
+    _details: Details
     _n_library: int
     _exact_scores: Array  # float64, so that a distance is rounded only once
 
-    def __new__(cls, indices: Array, exact: Array, dtype: np.dtype, n_library: int, id_of_index: Any = None) -> "TopK":
+    def __new__(cls, indices: Array, exact: Array, dtype: np.dtype, n_library: int, details: Details) -> "TopK":
         scores = exact
         if dtype != exact.dtype:
             with backend.place("auto", exact).active():
                 scores = exact.astype(dtype)
         self = super().__new__(cls, (indices, scores))
-        self._exact_scores, self._n_library, self._id_of_index = exact, n_library, id_of_index
+        self._exact_scores, self._n_library, self._details = exact, n_library, details
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        ids = ids_of_hits(self._id_of_index, self.indices)
-        return TopK, (self.indices, self._exact_scores, self.scores.dtype, self._n_library, ids)
+        details = self._details.only(self.indices)
+        return TopK, (self.indices, self._exact_scores, self.scores.dtype, self._n_library, details)
 
     indices = property(itemgetter(0))
     scores = property(itemgetter(1))
 
     @property
     def ids(self) -> list[Any] | None:
-        if self._id_of_index is None:
-            return None
-        names, (n_queries, k) = ids_at(self._id_of_index, backend.to_host(self.indices).ravel()), self.indices.shape
-        return [names[query * k : (query + 1) * k] for query in range(n_queries)]
+        names, (n_queries, k) = self._details.ids_at(self.indices), self.indices.shape
+        return None if names is None else [names[query * k : (query + 1) * k] for query in range(n_queries)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The hits as a table, as from `Neighbors.to_dict`."""
+        queries = np.arange(len(self.indices)).repeat(self.indices.shape[1])
+        return self._details.table(queries, self.indices, {"similarity": self.scores})
 
     def to_scipy(self, *, distance: bool = False) -> "csr_array":
         """The hits as a (queries, library rows) graph, as from `Neighbors.to_scipy`."""
@@ -154,13 +149,13 @@ class Neighbors:
     metric: Metric
     is_self: bool
     dtype: np.dtype
-    id_of_index: Any = None  # the library's ids, as a list or, for just the hits, a dict
+    details: Details
     k: int | None = None
     fp_type: str | None = None  # of a part of a library, so that merging can check it
 
     @property
     def ids(self) -> list[Any] | None:
-        return None if self.id_of_index is None else ids_at(self.id_of_index, self.indices)
+        return self.details.ids_at(self.indices)
 
     @cached_property
     def scores(self) -> Array:
@@ -168,7 +163,7 @@ class Neighbors:
             return self.exact_scores.astype(self.dtype, copy=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"id_of_index": ids_of_hits(self.id_of_index, self.indices)}
+        return vars(self) | {"details": self.details.only(self.indices)}
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -187,6 +182,22 @@ class Neighbors:
         Every hit is stored, zeros too, best first: scikit-learn takes the distances as `metric="precomputed"`.
         """
         return _graph(self.indptr, self.indices, self.exact_scores, self.shape, distance, self.dtype)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The hits as a table with one entry for each, which `pandas.DataFrame` and `polars.DataFrame` take.
+
+        `query` and `hit` are ids, or indices where there are no ids. `similarity` follows, and then the library's
+        columns, of which a saved library reads only the hits' rows.
+
+        Examples
+        --------
+        >>> import gpusim
+        >>> library = gpusim.Vectors([[1, 0], [1, 1]], ids=["a", "b"]).with_columns({"price": [8, 5]})
+        >>> gpusim.threshold_search([[1, 1]], library, threshold=0.5).to_dict()
+        {'query': array([0, 0]), 'hit': ['b', 'a'], 'similarity': array([1. , 0.5]), 'price': array([5, 8])}
+        """
+        queries, indices, _ = self.hits()
+        return self.details.table(queries, indices, {"similarity": self.scores})
 
     def hits(self) -> Hits:
         """The hits as scored pairs, on the host."""

@@ -24,6 +24,7 @@ from .arguments import (
     search_operands,
 )
 from .collect import collect
+from .details import Details
 from .parts import as_top_k, first_of_each, for_merging, search_in_turn, stack_queries, with_arrays
 from .results import Neighbors, TopK, compress
 
@@ -76,7 +77,7 @@ def top_k(
         found = neighbors_of(operands, -np.inf, k, device, progress, where=where)
         return as_top_k(found, n_candidates(len(operands.y), operands.is_self, where))
     indices, scores = exact_top_k(operands, k, device, progress, where=where)
-    return TopK(indices, scores, operands.dtype, len(operands.y), operands.y.ids)
+    return TopK(indices, scores, operands.dtype, len(operands.y), Details.of(operands.x, operands.y))
 
 
 def exact_top_k(
@@ -216,7 +217,7 @@ def neighbors_of(
         rows = _all_hits(operands, least, device, progress, np.inf, where)
     else:
         rows = _best_hits(operands, least, k, device, progress, floors, where)
-    return Neighbors(*rows, (len(x), len(y)), float(threshold), metric, is_self, dtype, y.ids, k)
+    return Neighbors(*rows, (len(x), len(y)), float(threshold), metric, is_self, dtype, Details.of(x, y), k)
 
 
 def _without_own(found: Neighbors, k: int | None) -> Neighbors:
@@ -284,4 +285,6 @@ def _neighbors_in_parts(
             blocks.append(search_in_turn(partial(search, queries), y.parts(), None if floors is None else floors[span]))
     placement = backend.place(device, x.anchor, y.anchor)
     with placement.active():
-        return with_arrays(replace(stack_queries(blocks), id_of_index=operands.y.ids), placement.deliver)
+        return with_arrays(
+            replace(stack_queries(blocks), details=Details.of(operands.x, operands.y)), placement.deliver
+        )

@@ -82,7 +82,7 @@ def _bits_of(vectors: Vectors) -> Fingerprints | bool:
     words = _packed_or_whether_bits(vectors.data, np.inf)
     if isinstance(words, bool):
         return words
-    return Fingerprints.assemble((words,), vectors.shape[1], vectors.ids, vectors.fp_type)
+    return Fingerprints.assemble((words,), vectors.shape[1], None, vectors.fp_type)
 
 
 def _as_rows(numbers: Any, name: str, one_row_allowed: bool, max_packed_bytes: float) -> Rows:
@@ -90,7 +90,11 @@ def _as_rows(numbers: Any, name: str, one_row_allowed: bool, max_packed_bytes: f
         return numbers
     if isinstance(numbers, Vectors):  # they score as their array would, so 0 and 1 are packed here too, once
         found = numbers.all_bits or numbers.prepared("bits", _bits_of)
-        return numbers.as_argument(name, found) if isinstance(found, bool) else found
+        return (
+            numbers.as_argument(name, found)
+            if isinstance(found, bool)
+            else found.labelled(numbers.ids, numbers.columns)
+        )
     if numbers.shape == (0,):
         numbers = numbers.reshape(0, 0)
     elif numbers.ndim == 1 and one_row_allowed:
@@ -160,8 +164,8 @@ def _values(rows: CountFingerprints, all_keys: np.ndarray | None = None) -> Vect
     if all_keys is not None:
         indptr, keys, counts = rows.to("cpu").arrays
         arrays = indptr, all_keys.searchsorted(keys).view(np.uint64), counts
-        rows = CountFingerprints.assemble(arrays, rows.shape[1], rows.ids, rows.fp_type)
-    values = Vectors.assemble((rows.to_scipy(),), rows.shape[1], rows.ids, rows.fp_type)
+        rows = CountFingerprints.assemble(arrays, rows.shape[1], None, rows.fp_type)
+    values = Vectors.assemble((rows.to_scipy(),), rows.shape[1], None, rows.fp_type)
     return values.as_argument("X", bool((rows.values == 1).all()))
 
 
@@ -208,8 +212,8 @@ def as_values(x: CountFingerprints, y: CountFingerprints, names: tuple[str, str]
     else:
         found = [rows.prepared("values", _values) for rows in (x, y)]
     return [
-        rows.as_argument(name, rows.all_bits)
-        for rows, name in zip(found, names[:1] * 2 if x is y else names, strict=True)
+        rows.as_argument(name, rows.all_bits).labelled(counted.ids, counted.columns)
+        for rows, counted, name in zip(found, (x, y), names[:1] * 2 if x is y else names, strict=True)
     ]
 
 

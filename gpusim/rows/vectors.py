@@ -8,7 +8,9 @@ import numpy as np
 from .. import backend
 from ..backend import Array, Matrix, Placement, namespace
 from ..data.arrays import real_matrix
-from ..data.container import Arrays, Container, Ids, own_ids
+from ..data.columns import NO_COLUMNS
+from ..data.container import Arrays, Container
+from ..data.ids import own_ids
 from ..fingerprints import bits
 
 
@@ -46,11 +48,13 @@ class Vectors(Container):
     is_borrowed = False  # `data` is the caller's, so nothing may outlive the call
 
     def __init__(self, X: Any, ids: Iterable[Any] | None = None, *, fp_type: str | None = None) -> None:
+        columns = NO_COLUMNS
         if isinstance(X, Vectors):
-            X, ids, fp_type = X.data, X.ids if ids is None else ids, fp_type or X.fp_type
+            X, ids, fp_type, columns = X.data, X.ids if ids is None else ids, fp_type or X.fp_type, X.columns
         matrix = real_matrix(X, "X")
         with backend.place("auto", matrix).active():
             self._set((_checked_copy(matrix),), matrix.shape[1], own_ids(ids), fp_type)
+        self.columns = columns
 
     @classmethod
     def borrowed(cls, data: Array, name: str, all_bits: bool = False) -> Self:
@@ -82,9 +86,9 @@ class Vectors(Container):
         data = self.data
         return data.data.nbytes + data.indices.nbytes + data.indptr.nbytes if self.is_sparse else data.nbytes
 
-    def _like(self, arrays: Arrays, ids: Ids) -> Self:
+    def _like(self, arrays: Arrays) -> Self:
         other = self.as_argument(self.name, self.all_bits)
-        other._set(arrays, self.shape[1], ids, self.fp_type)
+        other._set(arrays, self.shape[1], None, self.fp_type)
         return other
 
     @classmethod

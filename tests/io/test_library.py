@@ -144,7 +144,7 @@ def test_rows_are_read_without_the_rest(path):
 
 
 def test_ids_act_as_a_list(path, monkeypatch):
-    monkeypatch.setattr("gpusim.io.saved.mapped.IDS_AT_ONCE", 100)
+    monkeypatch.setattr("gpusim.io.saved.values.IDS_AT_ONCE", 100)
     ids = ["", "a\tb\n", "ÿ", "\udcff", "\0", "分子", *map(str, range(300))]
     Vectors(np.zeros((306, 1)), ids).save(path)
     saved = gpusim.load(path).ids

@@ -6,8 +6,9 @@ import random
 import numpy as np
 import pytest
 
+from gpusim.data.columns import text_column
 from gpusim.io import output
-from gpusim.io.output import dump_table, open_output, text_column, unescape
+from gpusim.io.output import dump_table, open_output, unescape
 
 
 def table_of(header, columns, separator="\t"):

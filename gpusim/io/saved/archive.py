@@ -13,7 +13,7 @@ import stat
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import pairwise
@@ -82,16 +82,14 @@ def _with_checksums(chunks: Iterable[Any], block_bytes: int, checksums: list[int
 class GrowingArray:
     """An array of unknown length. Its last piece stays in memory, and earlier ones go to a temporary file."""
 
-    def __init__(self, empty: np.ndarray, folder: str, cleanup: ExitStack) -> None:
+    def __init__(self, empty: np.ndarray, temporary_file: Callable[[], IO[bytes]]) -> None:
         self.dtype, self.row_shape, self.length = empty.dtype, empty.shape[1:], 0
-        self._last, self._folder, self._cleanup = empty, folder, cleanup
+        self._last, self._temporary_file = empty, temporary_file
         self._earlier: IO[bytes] | None = None
 
     def append(self, piece: np.ndarray) -> None:
         if self._last.size:
-            from tempfile import TemporaryFile
-
-            self._earlier = self._earlier or self._cleanup.enter_context(TemporaryFile(dir=self._folder))  # noqa: SIM115
+            self._earlier = self._earlier or self._temporary_file()
             self._earlier.writelines(chunk.data for chunk in _chunks(self._last, self.dtype))
         self._last, self.length = piece, self.length + len(piece)
 
@@ -130,12 +128,18 @@ class ArchiveWriter(ExitStack):
         table = np.array(numbers, "<u8")
         self._write(f"{CHECKSUMS}{name}.npy", _npy_header(table.dtype, table.shape), [table.tobytes()], LINE_BYTES)
 
+    def temporary_file(self) -> IO[bytes]:
+        """A file beside the archive, which goes when that is closed."""
+        from tempfile import TemporaryFile
+
+        return self.enter_context(TemporaryFile(dir=self._folder))
+
     def add(self, name: str, array: np.ndarray) -> None:
         self._write_array(name, array.dtype, array.shape, _chunks(array, array.dtype), BLOCK_BYTES)
 
     def growing(self, name: str, dtype: DTypeLike, *row_shape: int, is_read_whole: bool = False) -> GrowingArray:
         """An array to append to, which `finish` writes."""
-        array = GrowingArray(np.empty((0, *row_shape), dtype), self._folder, self)
+        array = GrowingArray(np.empty((0, *row_shape), dtype), self.temporary_file)
         self._growing[name] = array, LARGE_BLOCK_BYTES if is_read_whole else BLOCK_BYTES
         return array
 

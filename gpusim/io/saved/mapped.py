@@ -1,107 +1,16 @@
-"""The ids and containers of a saved library, which check the file before they read from it.
+"""The containers of a saved library, which check the file before they read from it.
 
 Bits have their own container, in `fingerprints.planes`, since searches read them without assembling their rows.
 """
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ...data.container import Arrays, Container, Ids, StoredIds, ids_at
+from ...data.container import Arrays, Container
 from ...fingerprints import CountFingerprints
 from ...rows import Vectors
-from ...runtime.threads import spans
-from .archive import MappedArchive, MappedArray
-
-END = b"\xff"  # follows each text id; UTF-8 never uses it
-IDS_PER_OFFSET = 64
-IDS_AT_ONCE = 1 << 16
-SHOWN_IDS = 6
-LOOKUP_COST = 16  # one id alone takes as long to read as this many together
-ENCODING = ("utf-8", "surrogatepass")  # so that any Python string comes back
-
-
-class SavedIds(StoredIds):
-    """A read-only sequence that stands in for the list of ids. A short slice of it is a list."""
-
-    def __init__(self, archive: MappedArchive, read: Callable[[int, int], list[Any]], rows: range) -> None:
-        self._archive, self._read, self._rows = archive, read, rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, key: Any) -> Any:
-        rows = self._rows[key]
-        if isinstance(rows, int):
-            self._archive.require_unchanged()
-            return self._read(rows, rows + 1)[0]
-        part = SavedIds(self._archive, self._read, rows)
-        return part if len(rows) > IDS_AT_ONCE else list(part)
-
-    def __iter__(self) -> Iterator[Any]:
-        step = self._rows.step
-        for span in spans(len(self), IDS_AT_ONCE // abs(step) if abs(step) < IDS_PER_OFFSET else 1):
-            low, high = sorted((self._rows[span.start], self._rows[span.stop - 1]))
-            self._archive.require_unchanged()
-            yield from self._read(low, high + 1)[::step]
-
-    def _one_by_one(self, rows: np.ndarray) -> list[Any]:
-        self._archive.require_unchanged()
-        return [self._read(row, row + 1)[0] for row in map(self._rows.__getitem__, rows.tolist())]
-
-    def take(self, rows: np.ndarray) -> list[Any]:
-        """Where the rows lie close together, all the ids between them are read at once."""
-        if len(rows) <= IDS_PER_OFFSET:
-            return self._one_by_one(rows)
-        wanted, places = np.unique(rows, return_inverse=True)
-        names: list[Any] = []
-        for near in np.split(wanted, np.flatnonzero(np.diff(wanted // IDS_AT_ONCE)) + 1):
-            first, stop = int(near[0]), int(near[-1]) + 1
-            source = self[first:stop] if len(near) * LOOKUP_COST > stop - first else None
-            names += self._one_by_one(near) if source is None else ids_at(source, near - first)
-        return ids_at(names, places)
-
-    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
-        for row, name in zip(range(len(self))[start:stop], self[start:stop], strict=True):
-            if name == value:
-                return row
-        raise ValueError(f"{value!r} is not among the ids")
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, list | SavedIds):
-            return NotImplemented
-        return len(self) == len(other) and all(a == b for a, b in zip(self, other, strict=True))
-
-    def __repr__(self) -> str:
-        return repr(list(self)) if len(self) <= SHOWN_IDS else f"{repr(self[:SHOWN_IDS])[:-1]}, ... {len(self):,} ids]"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
-
-
-def read_ids(archive: MappedArchive, kind: str | None, n_rows: int, rows: slice) -> Ids:
-    if kind is None:
-        return None
-    if kind == "integer":
-        numbers = archive.array("ids", np.int64, n_rows)
-        return SavedIds(archive, lambda start, stop: numbers.read(start, stop).tolist(), range(n_rows)[rows])
-    text = archive.array("ids", np.uint8, None)
-    offsets = archive.array("id_offsets", np.uint64, -(-n_rows // IDS_PER_OFFSET) + 1)
-
-    def read(start: int, stop: int) -> list[str]:
-        first, last = start // IDS_PER_OFFSET, -(-stop // IDS_PER_OFFSET)
-        bounds = offsets.read(first, last + 1)
-        names = text.read(bounds.item(0), bounds.item(-1)).tobytes().split(END)
-        skipped = first * IDS_PER_OFFSET
-        if names.pop() or len(names) != min(last * IDS_PER_OFFSET, n_rows) - skipped:
-            raise archive.damaged("the ids do not match their offsets")
-        try:
-            return [name.decode(*ENCODING) for name in names[start - skipped : stop - skipped]]
-        except UnicodeDecodeError:
-            raise archive.damaged("an id is not UTF-8") from None
-
-    return SavedIds(archive, read, range(n_rows)[rows])
+from .archive import MappedArray
 
 
 class _FileArray:
@@ -163,8 +72,8 @@ class _Mapped:
             self._file.check(unchecked.start + unchecked.step * rows)
         return self._plain()._take(rows)
 
-    def _like(self, arrays: Arrays, ids: Ids) -> Any:
-        return self._plain()._like(arrays, ids)
+    def _like(self, arrays: Arrays) -> Any:
+        return self._plain()._like(arrays)
 
 
 class MappedCounts(_Mapped, CountFingerprints):

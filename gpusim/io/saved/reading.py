@@ -16,7 +16,8 @@ from ...runtime.progress import ProgressOption, reporting
 from ...runtime.threads import spans
 from ..source import FileFormatError, PathLike
 from .archive import MappedArchive, MappedArray
-from .mapped import guarded, read_ids
+from .mapped import guarded
+from .values import read_columns, read_ids
 
 SUFFIX, MANIFEST, VERSION = ".gpusim", "gpusim.json", 1
 MAX_MANIFEST_BYTES = 1 << 20
@@ -38,6 +39,7 @@ class Manifest(NamedTuple):
     ids: str | None
     dtype: str | None = None  # of reals
     segment_rows: int | None = None  # of bits
+    columns: dict[str, str] | None = None  # each name, and its type
 
 
 def is_library(path: PathLike) -> bool:
@@ -47,6 +49,12 @@ def is_library(path: PathLike) -> bool:
 
 def _is_count(value: object, most: int) -> bool:
     return type(value) is int and 0 <= value <= most
+
+
+def _are_types(columns: object) -> bool:
+    return columns is None or (
+        isinstance(columns, dict) and all(kind in (*DTYPES, "text") for kind in columns.values())
+    )
 
 
 def read_manifest(archive: MappedArchive) -> Manifest:
@@ -70,6 +78,7 @@ def read_manifest(archive: MappedArchive) -> Manifest:
         "ids": manifest.ids in ("text", "integer", None),
         "dtype": manifest.dtype in DTYPES or manifest.kind in ("bits", "counts"),
         "segment_rows": _is_count(size, 2**31) and size and not size % SEGMENT_MULTIPLE if has_bits else size is None,
+        "columns": _are_types(manifest.columns),
     }.items():
         if not is_valid:
             raise archive.damaged(f"its {field} is {getattr(manifest, field)!r:.40}")
@@ -124,25 +133,30 @@ def _compressed_rows(archive: MappedArchive, manifest: Manifest, rows: slice, al
 
 def _open_rows(archive: MappedArchive, manifest: Manifest, rows: slice) -> Container:
     """Consecutive rows of the library, which for bits are whole segments."""
+    ids = read_ids(archive, manifest.ids, manifest.rows, rows)
+    columns = read_columns(archive, manifest.columns or {}, manifest.rows, rows)
+    return _bare_rows(archive, manifest, rows).labelled(ids, columns)
+
+
+def _bare_rows(archive: MappedArchive, manifest: Manifest, rows: slice) -> Container:
     n_rows, width, fp_type = manifest.rows, manifest.width, manifest.fp_type
-    ids = read_ids(archive, manifest.ids, n_rows, rows)
     if manifest.kind == "bits":
         size = manifest.segment_rows or 0
-        return MappedFingerprints.over(archive, _segments(archive, manifest, rows), size, width, ids, fp_type)
+        return MappedFingerprints.over(archive, _segments(archive, manifest, rows), size, width, fp_type)
     if manifest.kind == "reals":
         data = archive.array("values", str(manifest.dtype), n_rows, width)
         archive.advise("MADV_NORMAL", data.unchecked)  # the system may read ahead
-        return guarded(Vectors.assemble((data.unchecked[rows],), width, ids, fp_type), data, range(n_rows)[rows])
+        return guarded(Vectors.assemble((data.unchecked[rows],), width, None, fp_type), data, range(n_rows)[rows])
     data = archive.array("values", "uint32" if manifest.kind == "counts" else str(manifest.dtype), None)
     indptr, keys, values = _compressed_rows(archive, manifest, rows, data)
     if manifest.kind == "counts":
-        return guarded(CountFingerprints.assemble((indptr, keys, values), width, ids, fp_type), data)
+        return guarded(CountFingerprints.assemble((indptr, keys, values), width, None, fp_type), data)
     from scipy.sparse import csr_array
 
     if values.dtype == np.float16:
         raise archive.damaged("SciPy has no sparse float16")
     matrix = csr_array((values, keys.view(np.int64), indptr), (len(indptr) - 1, width))
-    return guarded(Vectors.assemble((matrix,), width, ids, fp_type), data)
+    return guarded(Vectors.assemble((matrix,), width, None, fp_type), data)
 
 
 def load(path: PathLike, *, verify: bool = False, progress: ProgressOption = False) -> Any:

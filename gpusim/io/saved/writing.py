@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 from collections.abc import Iterable, Sequence
 from functools import partial
 from numbers import Integral
@@ -10,7 +11,9 @@ from typing import IO, Any
 import numpy as np
 
 from ... import backend
-from ...data.container import Container, Ids
+from ...data.columns import TEXT, WHOLE, Columns, as_type, type_name
+from ...data.container import Container
+from ...data.ids import Ids
 from ...fingerprints import Fingerprints, bits
 from ...fingerprints.planes import to_planes
 from ...rows import Vectors
@@ -18,7 +21,6 @@ from ...runtime.threads import spans
 from ..output import open_output
 from ..source import PathLike
 from .archive import ArchiveWriter
-from .mapped import ENCODING, END, IDS_AT_ONCE, IDS_PER_OFFSET
 from .reading import (
     DTYPES,
     MANIFEST,
@@ -30,6 +32,7 @@ from .reading import (
     Manifest,
     is_library,
 )
+from .values import ENCODING, END, IDS_AT_ONCE, IDS_PER_OFFSET, array_names
 
 # A segment is built in memory, and its planes of 32 KB are long enough to read from a disk one by one.
 SEGMENT_ROWS, SEGMENT_BYTES = 1 << 18, 64 << 20
@@ -54,30 +57,63 @@ def _id_kind(ids: Ids) -> str | None:
     raise TypeError(f"saved ids must be all strings or all whole numbers, not {names}; use ids=map(str, ids)")
 
 
-class _IdWriter:
-    """Takes ids of one kind, a piece at a time."""
+class _ValueWriter:
+    """Takes the ids, or a column, a piece at a time."""
 
-    def __init__(self, archive: ArchiveWriter, kind: str) -> None:
-        self._values = archive.growing("ids", np.uint8 if kind == "text" else np.int64)
-        self._offsets = archive.growing("id_offsets", np.uint64) if kind == "text" else None
+    def __init__(self, archive: ArchiveWriter, column: int | None, dtype: np.dtype) -> None:
+        values, offsets = array_names(column)
+        self._values = archive.growing(values, np.uint8 if dtype == TEXT else dtype)
+        self._offsets = archive.growing(offsets, np.uint64) if dtype == TEXT else None
         self._n_rows = 0
 
-    def append(self, ids: Sequence[Any]) -> None:
+    def append(self, values: Any) -> None:
         if self._offsets is None:
-            try:
-                return self._values.append(np.array(list(map(int, ids)), np.int64))
-            except OverflowError:
-                raise ValueError("a saved id must fit in int64, or be a string; use ids=map(str, ids)") from None
-        text = np.frombuffer(END.join([*(name.encode(*ENCODING) for name in ids), b""]), np.uint8)
+            return self._values.append(values)
+        text = np.frombuffer(END.join([*(value.encode(*ENCODING) for value in values), b""]), np.uint8)
         starts = np.concatenate([[0], np.flatnonzero(text == END[0]) + 1])[:-1] + self._values.length
         self._offsets.append(starts[-self._n_rows % IDS_PER_OFFSET :: IDS_PER_OFFSET])
         self._values.append(text)
-        self._n_rows += len(ids)
+        self._n_rows += len(values)
         return None
 
     def finish(self) -> None:
         if self._offsets is not None:
             self._offsets.append(np.array([self._values.length]))
+
+
+def _as_int64(ids: Sequence[Any]) -> np.ndarray:
+    try:
+        return np.array(list(map(int, ids)), np.int64)
+    except OverflowError:
+        raise ValueError("a saved id must fit in int64, or be a string; use ids=map(str, ids)") from None
+
+
+class _ColumnWriter:
+    """Only the last piece settles a column's type, so all the pieces wait in a temporary file."""
+
+    def __init__(self, archive: ArchiveWriter, first: Container) -> None:
+        self._archive, self._no_rows, self._n_waiting = archive, first.columns.take(slice(0)), 0
+        self._waiting = archive.temporary_file() if first.columns else None
+
+    def append(self, piece: Container) -> None:
+        self._no_rows = Columns.concatenate([self._no_rows, piece.columns.take(slice(0))])
+        if self._waiting:
+            for rows in spans(len(piece), IDS_AT_ONCE):
+                pickle.dump(piece.columns.take(rows), self._waiting)
+                self._n_waiting += 1
+
+    def finish(self) -> dict[str, Any]:
+        if not self._waiting:
+            return {}
+        dtypes = {name: column.dtype for name, column in self._no_rows.stored.items()}
+        writers = {name: _ValueWriter(self._archive, number, dtypes[name]) for number, name in enumerate(dtypes)}
+        self._waiting.seek(0)
+        for _ in range(self._n_waiting):
+            for name, column in pickle.load(self._waiting).stored.items():
+                writers[name].append(as_type(name, column, dtypes[name]))
+        for writer in writers.values():
+            writer.finish()
+        return {"columns": {name: type_name(dtype) for name, dtype in dtypes.items()}}
 
 
 class _BitWriter:
@@ -149,7 +185,8 @@ class _LibraryWriter:
         self._archive, self._no_rows, self._n_rows = archive, first[:0], 0
         self._rows = (_BitWriter if isinstance(first, Fingerprints) else _ArrayWriter)(archive, first)
         self._id_kind = _id_kind(first.ids and first.ids[:1])
-        self._ids = _IdWriter(archive, self._id_kind) if self._id_kind else None
+        self._ids = _ValueWriter(archive, None, TEXT if self._id_kind == "text" else WHOLE) if self._id_kind else None
+        self._columns = _ColumnWriter(archive, first)
 
     def append(self, piece: Container) -> None:
         if _kind(piece) != _kind(self._no_rows):
@@ -161,18 +198,20 @@ class _LibraryWriter:
                 mixed = " and ".join(f"{name or 'no'} ids" for name in (self._id_kind, kind))
                 raise ValueError(f"the rows mix {mixed}; give every row a string, or every row a whole number")
             if self._ids and ids:
-                self._ids.append(ids)
+                self._ids.append(ids if kind == "text" else _as_int64(ids))
+        self._columns.append(piece)
         self._rows.append(piece)
         self._n_rows += len(piece)
 
     def finish(self) -> None:
         if self._ids:
             self._ids.finish()
-        rows, details = self._no_rows, self._rows.finish()
+        rows, details = self._no_rows, self._rows.finish() | self._columns.finish()
         manifest = Manifest(VERSION, _kind(rows), self._n_rows, rows.shape[1], rows.fp_type, self._id_kind, **details)
-        text = json.dumps(manifest._asdict(), indent=1).encode()
+        fields = {name: value for name, value in manifest._asdict().items() if value or name != "columns"}
+        text = json.dumps(fields, indent=1).encode()
         if len(text) > MAX_MANIFEST_BYTES or not isinstance(rows.fp_type, str | None):
-            raise ValueError("fp_type must be a short string, or None")
+            raise ValueError("fp_type must be a short string, or None; and the columns' names must be short")
         self._archive.finish(MANIFEST, text)
 
 
@@ -194,7 +233,7 @@ def _dump(file: IO[bytes], pieces: Iterable[Container], folder: str) -> None:
 
 
 def write_library(path: PathLike, pieces: Iterable[Container]) -> None:
-    """Save containers of one kind, width and type as one library, holding one piece at a time in memory.
+    """Save containers of one kind, width and type, with the same columns, as one library, a piece at a time.
 
     The file appears whole or not at all. Its name must end in .gpusim.
 
