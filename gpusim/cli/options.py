@@ -1,7 +1,8 @@
 """The arguments and options that several commands share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -62,13 +63,24 @@ def per_file(context: click.Context, parameter: click.Parameter, values: tuple[A
     return [values[0], values[-1]] if values else [None, None]
 
 
+@contextmanager
+def _as_bad_parameter() -> Iterator[None]:
+    """Keep the message of a `ValueError`, which older releases of Click drop."""
+    try:
+        yield
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 def _separator(text: str) -> str:
-    separator_of(text)
+    with _as_bad_parameter():
+        separator_of(text)
     return text
 
 
 def _encoding(text: str) -> str:
-    return Source("-", text).encoding or text
+    with _as_bad_parameter():
+        return Source("-", text).encoding or text
 
 
 def table_options(**settings: Any) -> Decorator:
