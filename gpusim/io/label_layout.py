@@ -155,8 +155,11 @@ class _LabelPreview(Preview):
         is_stated = options.header or given_name(options.column) or given_name(options.id_column)
         if self._named_header or frame_header or is_stated:
             return self._named_header or frame_header or first
-        if not self.below(first) or set(first.cells) & set(known_labels):
+        is_zero = first.cells == ["0"]
+        if not self.below(first) or (set(first.cells) & set(known_labels) and not is_zero):
             return Doubt.NONE
+        if is_zero and all(cell.endswith(".0") for cell in self.column(0, first)):
+            return first  # among floats, the label would be 0.0
         pairs = [(cell, list(filter(None, self.column(at, first)))) for at, cell in enumerate(first.cells) if cell]
         n_odd = sum(_stands_out(*pair) for pair in pairs)
         if n_odd > 1 or (n_odd and self.width > 2):
@@ -164,7 +167,7 @@ class _LabelPreview(Preview):
         if n_odd:
             return Doubt.MUCH if are_numbers(pairs[-1][1]) and _stands_out(*pairs[-1]) else Doubt.SOME
         if are_numbers(first.cells) or any(_is_like_any(*pair) for pair in pairs):
-            return Doubt.ZERO if first.cells == ["0"] else Doubt.NONE
+            return Doubt.ZERO if is_zero else Doubt.NONE
         return Doubt.SOME
 
     def _id_columns(self) -> list[int]:

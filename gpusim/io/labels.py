@@ -178,7 +178,9 @@ def read_labels(
     if ids and not all(ids):
         raise FileFormatError(source, lines[ids.index("")], "the id is missing; fill it in, or pass --id-column none")
     unsure = tuple(cells for kind, cells in zip(found.keys, keys, strict=True) if kind is Keys.UNSURE)
-    return Labels(os.fspath(source), values, ids, lines, numbers, unsure, found.doubt, found.note)
+    is_dropped = found.doubt == Doubt.ZERO and ignore is not None and as_label(ignore) == 0  # under either reading
+    doubt = Doubt.NONE if is_dropped else found.doubt
+    return Labels(os.fspath(source), values, ids, lines, numbers, unsure, doubt, found.note)
 
 
 def _could_pair(a: Labels, b: Labels) -> bool:
@@ -194,12 +196,16 @@ def _starts_with_lone_word(values: np.ndarray) -> bool:
     return isinstance(values[0], str) and values[0] not in values[1:]
 
 
-def _zeros_stand_out(a: Labels, b: Labels) -> bool:
-    """Whether both files start with pandas' header 0, and neither has another 0 or one has only words below it."""
-    if a.doubt == b.doubt == Doubt.ZERO:
-        lone = [side.values[1:] for side in (a, b) if 0 not in side.values[1:]]
-        return len(lone) == 2 or any(all(isinstance(label, str) for label in rest) for rest in lone)
-    return False
+def _zeros_may_be_headers(a: Labels, b: Labels) -> bool:
+    """Whether both files start with 0, which is pandas' name for a column and also most clusterings' first label.
+
+    Files of one length pair up either way. Otherwise one may just lack a line, unless the 0 is unlike the labels.
+    """
+    if not a.doubt == b.doubt == Doubt.ZERO:
+        return False
+    lone = [side.values[1:] for side in (a, b) if 0 not in side.values[1:]]
+    stands_out = len(lone) == 2 or any(all(isinstance(label, str) for label in rest) for rest in lone)
+    return stands_out or len(a.values) == len(b.values)
 
 
 def _is_clear(a: Labels, b: Labels, are_both_odd: bool) -> bool:
@@ -211,10 +217,7 @@ def _is_clear(a: Labels, b: Labels, are_both_odd: bool) -> bool:
 
 def settle_headers(a: Labels, b: Labels) -> tuple[Labels, Labels]:
     """The files, with each first row that may be a header read in the one way that pairs their items."""
-    if max(a.doubt, b.doubt) < Doubt.SOME and not _zeros_stand_out(a, b):
-        if a.doubt == b.doubt == Doubt.ZERO:  # most clusterings start so, which is too usual to refuse
-            note = "its first line, 0, is taken as a label, as is the other file's; pass --header if pandas wrote them"
-            return a._replace(note=note), b
+    if max(a.doubt, b.doubt) < Doubt.SOME and not _zeros_may_be_headers(a, b):
         return a, b
     readings = [[side, side.without_first()] if side.doubt and 0 not in _gaps(side) else [side] for side in (a, b)]
     fitting = [pair for pair in product(*readings) if _could_pair(*pair)]
@@ -226,6 +229,8 @@ def settle_headers(a: Labels, b: Labels) -> tuple[Labels, Labels]:
         return first, second
     side = max(a, b, key=lambda side: side.doubt)
     cause = f"{str(side.values[0])[:60]!r} may be a header or a label; pass --header or --no-header"
+    if side.doubt == Doubt.ZERO:
+        cause += " (pandas heads an unnamed column with 0; a plain list of labels takes --no-header)"
     raise FileFormatError(side.path, side.lines[0], cause)
 
 

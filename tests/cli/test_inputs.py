@@ -181,9 +181,15 @@ def test_compare_ignores_a_label_and_takes_images():
     assert "shape (2, 3) and b.npy has (3, 2)" in run("compare a.npy b.npy", 1).stderr
 
 
-def test_compare_says_so_if_two_first_lines_may_be_pandas_headers():
+def test_compare_stops_if_two_first_lines_may_be_pandas_headers():
     Path("a.txt").write_text("0\n0\n0\n1\n1\n")
     Path("b.txt").write_text("0\n0\n1\n0\n1\n")
-    assert "a.txt: its first line, 0, is taken as a label" in run("compare a.txt b.txt").stderr
+    for options in "", "--noise 0":
+        assert "pass --header or --no-header" in run(f"compare a.txt b.txt {options}", 1).stderr
+    assert adjusted_rand("a.txt b.txt --no-header") == pytest.approx(-1 / 4)
+    assert adjusted_rand("a.txt b.txt --ignore 0") == 1
     assert run("compare a.txt b.txt --no-header").stderr == ""
     assert adjusted_rand("a.txt b.txt --header") == pytest.approx(-1 / 2)
+    Path("a.txt").write_text("0\n0.0\n0.0\n1.0\n1.0\n")
+    Path("b.txt").write_text("0\n0.0\n1.0\n0.0\n1.0\n")
+    assert adjusted_rand("a.txt b.txt") == pytest.approx(-1 / 2)
