@@ -17,6 +17,7 @@ from .fingerprints.molecules import fingerprinted
 from .metrics import METRICS, Metric, MetricOption, resolve
 from .pair_sums import ARRAY_TILE, Pairing, paired_scores, plain_score
 from .rows import Vectors, as_numbers, as_operands, score_dtype
+from .rows.mistakes import BEST_OF_WHITE, refuse_white_mask
 from .runtime.threads import spans
 from .tiles.job import FLOAT64
 
@@ -65,6 +66,10 @@ def _as_rows(x: Any, y: Any, metric: Metric, names: tuple[str, str]) -> tuple[Co
         return Vectors.borrowed(x, names[0]), Vectors.borrowed(y, names[1]), metric
     if (isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints)) and metric == METRICS["cosine"]:
         return *as_operands(x, y, METRICS["tanimoto"], names)[:2], metric  # their sums need no sparse copy
+    x, y = (
+        rows if isinstance(rows, Container) else Vectors.borrowed(rows, name)
+        for rows, name in zip((x, y), names, strict=True)
+    )
     operands = as_operands(x, y, metric, names)
     return operands.x, operands.y, operands.metric
 
@@ -106,6 +111,12 @@ def score_pairs(
         return out.reshape(shape)[()]
 
 
+def _check_masks(given: tuple[Any, Any], numbers: tuple[Any, Any], metric: Metric, names: tuple[str, str]) -> None:
+    """For scores under `BEST_OF_WHITE`. Looking only then spares other calls a second pass over their arrays."""
+    x, y = (whole if isinstance(whole, Vectors) else side for whole, side in zip(given, numbers, strict=True))
+    refuse_white_mask((x, y), metric, names)
+
+
 def paired_similarity(
     X: Any, Y: Any, *, metric: MetricOption = "tanimoto", axis: Axis = -1, device: DeviceOption = None
 ) -> Array:
@@ -134,7 +145,13 @@ def paired_similarity(
     (2, 3)
     """
     x, y = both_as_numbers(X, Y, ("X", "Y"))
-    return score_pairs(x, y, resolve(metric), backend.as_scalar(axis), device, ("X", "Y"), score_dtype(x, y))
+    formula = resolve(metric)
+    scores = score_pairs(x, y, formula, backend.as_scalar(axis), device, ("X", "Y"), score_dtype(x, y))
+    if scores.size and not formula.scale_free:
+        with backend.place("auto", scores).active():
+            if 0 < float(scores.max()) < BEST_OF_WHITE:
+                _check_masks((X, Y), (x, y), formula, ("X", "Y"))
+    return scores
 
 
 def _score(a: Any, b: Any, name: str, axis: int | None, device: DeviceOption) -> float:
@@ -146,17 +163,25 @@ def _score(a: Any, b: Any, name: str, axis: int | None, device: DeviceOption) ->
     return score_pairs(a, b, METRICS[name], axis, device, ("a", "b"), FLOAT64).item()
 
 
-def _vector_score(a: Any, b: Any, name: str, device: DeviceOption) -> float:
+def _as_vectors(a: Any, b: Any) -> tuple[Any, Any]:
     if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 1 and a.dtype.kind in "biuf" and b.dtype.kind in "biuf":
-        return _score(a, b, name, -1, device)  # the usual call, which takes less time than the checks would
+        return a, b  # the usual call, which takes less time than the checks would
     a, b = both_as_numbers(a, b, ("a", "b"))
     for argument, numbers in ("a", a), ("b", b):
         if numbers.ndim != 1 and numbers.shape[:-1] != (1,):
             raise ValueError(
-                f"{argument} must be one vector, but has shape {numbers.shape}; use pairwise_similarity for every row "
-                "against every row, or paired_similarity for row i with row i, and with axis=None for two whole arrays"
+                f"{argument} must be one vector, but has shape {numbers.shape}. For images of class labels, use "
+                "compare_clusterings(a, b).by_label(); for two masks or maps, paired_similarity with axis=None; for "
+                "row i with row i, paired_similarity; and for every row against every row, pairwise_similarity"
             )
-    return _score(a, b, name, -1, device)
+    return a, b
+
+
+def _vector_score(a: Any, b: Any, name: str, device: DeviceOption) -> float:
+    x, y = _as_vectors(a, b)
+    if 0 < (score := _score(x, y, name, -1, device)) < BEST_OF_WHITE:
+        _check_masks((a, b), (x, y), METRICS[name], ("a", "b"))
+    return score
 
 
 def cosine(a: Any, b: Any, *, device: DeviceOption = None) -> float:

@@ -12,6 +12,7 @@ from .engines import Job
 from .fingerprints import Fingerprints, bits
 from .metrics import Metric, MetricOption, resolve
 from .rows import as_numbers, as_operands
+from .runtime.disk import reserve
 from .runtime.progress import ProgressOption, reporting
 from .runtime.threads import run_tasks, spans
 
@@ -42,7 +43,7 @@ def pairwise_similarity(
     dtype : float32 or float64, optional
         By default that of `out`; else float32 for float32 or float16 input, and float64 for any other.
     out : array, optional
-        Where to write. A `numpy.memmap` holds a matrix larger than memory.
+        Where to write. A `numpy.memmap` holds a matrix larger than memory; its room on the disk is reserved first.
     device : "auto", "cpu" or "cuda", optional
         Where to compute. The result is where the input lives.
     progress : bool or callable
@@ -145,6 +146,8 @@ def _matrix(
     shape = (n * (n - 1) // 2,) if condensed else (n, len(operands.y))
     target = None if out is None else _checked_out(out, shape, [X, Y, operands.x.anchor, operands.y.anchor])
     dtype = _score_dtype(dtype, target, operands.dtype)
+    if isinstance(target, np.ndarray):
+        reserve(target, "out")
     n_bytes = math.prod(shape) * dtype.itemsize
     placement = engines.place(device, operands, n_bytes, dtype=dtype)
     with placement.active(), reporting(progress, "matrix") as advance:

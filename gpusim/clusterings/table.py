@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from .. import backend
 from ..backend import Array, MaybeNone, Namespace
+from ..data.arrays import new_csr
 from .labels import Codes, encode
 
 if TYPE_CHECKING:
@@ -119,7 +120,8 @@ class Table:
         from scipy.sparse import csr_array
 
         rows, columns, counts = map(backend.to_host, self.cells())
-        return csr_array((counts, (rows, columns)), shape=self.shape)
+        table = csr_array((counts, (rows, columns)), shape=self.shape)
+        return new_csr(table.data, table.indices, table.indptr, self.shape)
 
     def to_pandas(self) -> "DataFrame":
         """The counts as a dense `pandas.DataFrame`, with the labels as its index and columns."""

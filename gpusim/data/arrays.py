@@ -27,6 +27,17 @@ def canonical_csr(matrix: Any) -> Any:
     return matrix
 
 
+def new_csr(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: tuple[int, int]) -> Any:
+    """A CSR matrix for users. Much of scikit-learn takes only 32-bit indices, so it has those if they fit.
+
+    They are copies, since SciPy sorts its arrays in place.
+    """
+    from scipy.sparse import csr_array
+
+    index = np.int32 if max(len(indices), *shape) < 2**31 else np.int64
+    return csr_array((values, indices.astype(index), indptr.astype(index)), shape=shape)
+
+
 def _pandas_values(frame: Any) -> Any:
     """A DataFrame's numbers, which `numpy.asarray` would make dense, or box one by one if their types differ."""
     dtypes = set(frame.dtypes)

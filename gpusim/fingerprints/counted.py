@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, Placement, namespace
-from ..data.arrays import real_matrix
+from ..data.arrays import new_csr, real_matrix
 from ..data.container import Arrays, Container, frozen
 from ..data.ids import own_ids
 from ..runtime.threads import spans
@@ -120,12 +120,10 @@ class CountFingerprints(Container):
 
     def to_scipy(self) -> "csr_array":
         """The counts as a `scipy.sparse.csr_array` of int64, on the host."""
-        from scipy.sparse import csr_array
-
         indptr, keys, values = map(backend.to_host, self.arrays)
         if keys.size and keys.max() >= UNFOLDED:
             raise ValueError(f"SciPy cannot index feature {keys.max()}; use indptr, keys and values, or fold the rows")
-        return csr_array((values.astype(np.int64), keys.astype(np.int64), indptr.copy()), shape=self.shape)
+        return new_csr(values.astype(np.int64), keys, indptr, self.shape)
 
     def __repr__(self) -> str:
         return super().__repr__().replace(f"{UNFOLDED:,}", "unfolded")

@@ -172,8 +172,6 @@ def dump_computed(file: BinaryIO, shape: tuple[int, ...], dtype: np.dtype, compu
     npy.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
     if mappable and not backend.fits(np, n_bytes):
         file.flush()
-        if hasattr(os, "posix_fallocate"):  # a full disk under a mapped file would kill the process
-            os.posix_fallocate(file.fileno(), file.tell(), n_bytes)
         compute(out=np.memmap(file, dtype, "r+", file.tell(), shape))
     else:
         values = compute(out=None).reshape(-1)

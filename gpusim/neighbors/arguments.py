@@ -9,7 +9,7 @@ import numpy as np
 from ..backend import as_array, as_scalar, to_host
 from ..data.arrays import unwrapped
 from ..metrics import MetricOption, resolve
-from ..rows import Operands, as_operands
+from ..rows import Operands, as_operands, refuse_ready_matrix
 
 Threshold = float | np.float32
 # A float32 score is rounded once. A float64 one carries the few roundings of its formula, and of 1 − distance.
@@ -73,4 +73,5 @@ def search_operands(queries: Any, library: Any | None, metric: MetricOption) -> 
 def symmetric_operands(X: Any, metric: MetricOption, function: str) -> Operands:
     operands = as_operands(X, None, resolve(metric))
     operands.metric.require_symmetric(function)
+    refuse_ready_matrix(operands.x, function)
     return operands

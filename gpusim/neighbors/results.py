@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import backend
 from ..backend import Array, MaybeNone
+from ..data.arrays import new_csr
 from ..engines import Hits
 from ..metrics import Metric
 from ..runtime import jit, pricing
@@ -46,13 +47,8 @@ def as_distances(scores: np.ndarray) -> np.ndarray:
 def _graph(
     indptr: Array, indices: Array, scores: Array, shape: tuple[int, int], distance: bool, dtype: np.dtype
 ) -> "csr_array":
-    from scipy.sparse import csr_array
-
     indptr, indices, scores = (backend.to_host(part).ravel() for part in (indptr, indices, scores))
-    # SciPy sorts its arrays in place, so all are copies; and much of scikit-learn takes only 32-bit indices.
-    values = (as_distances(scores) if distance else scores).astype(dtype)
-    index = np.int32 if max(len(indices), *shape) < 2**31 else np.int64
-    return csr_array((values, indices.astype(index), indptr.astype(index)), shape=shape)
+    return new_csr((as_distances(scores) if distance else scores).astype(dtype), indices, indptr, shape)
 
 
 class TopK(tuple[Array, Array]):

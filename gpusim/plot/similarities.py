@@ -9,7 +9,7 @@ from ..backend import Array
 from ..clusterings import by_cluster
 from ..data.container import Container
 from ..metrics import MetricOption, resolve
-from ..rows import Rows, Vectors, as_numbers, as_operands
+from ..rows import Rows, Vectors, as_numbers, as_operands, refuse_ready_matrix
 from ..similarity import pairwise_similarity
 from .canvas import MAX_NAMED_TICKS, Axes, add_colorbar, axes_or_new, literal, name_ticks
 
@@ -54,6 +54,8 @@ class _Scores:
             self.ids = [None, None]
         else:
             self._sides = as_operands(X, Y, resolve(metric))[:2]
+            if Y is None:
+                refuse_ready_matrix(self._sides[0], "A heatmap", ', or similarities with metric="precomputed"')
             self.shape = tuple(map(len, self._sides))
             self.name = f"{resolve(metric).name.replace('_', ' ')} similarity"
             self.ids = [getattr(side, "ids", None) for side in self._sides]

@@ -11,7 +11,7 @@ from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..engines import Job, Tiles
 from ..metrics import MetricOption, resolve
-from ..rows import Operands, as_operands
+from ..rows import Operands, Rows, Vectors, as_operands
 from ..runtime.progress import ProgressOption, reporting
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ def similarity_operator(
     """The matrix K of `pairwise_similarity`, as an operator that never stores it: `K @ V` and `K.T @ V`.
 
     It is SciPy's `LinearOperator`, or CuPy's for input on a GPU, so it works in their `cg` and `eigsh`. Each
-    product scores all pairs anew, for all the columns of `V` at once. Arrays of real vectors are not copied, so do
-    not change them while the operator is in use. The arguments are those of `pairwise_similarity`.
+    product scores all pairs anew, for all the columns of `V` at once. It keeps a copy of an array, so later changes
+    to that have no effect; a container is not copied. The arguments are those of `pairwise_similarity`.
 
     Examples
     --------
@@ -43,10 +43,21 @@ def similarity_operator(
     placement = backend.place(device, operands.x.anchor, operands.y.anchor)
     with placement.active():
         engines.check_values(Job(*operands[:4], placement.xp))
+    x = _unchanging(operands.x)
+    operands = operands._replace(x=x, y=x if operands.is_self else _unchanging(operands.y))
     times, transposed = (partial(_product, operands, flip, device, progress) for flip in (False, True))
     linalg = import_module("scipy.sparse.linalg" if placement.home is np else "cupyx.scipy.sparse.linalg")
     shape = len(operands.x), len(operands.y)
     return linalg.LinearOperator(shape, times, transposed, times, operands.dtype, transposed)
+
+
+def _unchanging(rows: Rows) -> Rows:
+    if not (isinstance(rows, Vectors) and rows.is_borrowed):
+        return rows
+    advice = "gpusim index turns a .npy file into one that gpusim.load maps, which needs no copy."
+    with backend.place("auto", rows.anchor).active():
+        backend.require_room(backend.namespace(rows.anchor), rows.nbytes, f"the operator's copy of {rows.name}", advice)
+    return Vectors(rows).as_argument(rows.name, rows.all_bits)
 
 
 def _product(operands: Operands, transposed: bool, device: DeviceOption, progress: ProgressOption, V: Array) -> Array:

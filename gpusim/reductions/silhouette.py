@@ -12,7 +12,7 @@ from ..backend import Array, DeviceOption
 from ..clusterings import by_cluster
 from ..engines import Job, Tiles
 from ..metrics import MetricOption, resolve
-from ..rows import as_operands
+from ..rows import as_operands, refuse_ready_matrix
 from ..runtime.progress import ProgressOption, reporting
 from ..tiles.job import length, shifted
 
@@ -45,6 +45,7 @@ def silhouette(
     """
     operands = as_operands(X, None, resolve(metric).as_distance())
     operands.metric.require_symmetric("silhouette")
+    refuse_ready_matrix(operands.x, "silhouette")
     order, sizes = by_cluster(labels, len(operands.x))
     if len(sizes) == 1:
         raise ValueError("labels has one cluster, and a silhouette compares a row's own cluster with the others")

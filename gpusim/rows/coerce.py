@@ -15,6 +15,7 @@ from ..fingerprints import CountFingerprints, Fingerprints, bits
 from ..fingerprints.counted import UNFOLDED
 from ..fingerprints.molecules import fingerprinted
 from ..metrics import Metric
+from .mistakes import refuse_white_mask
 from .vectors import Vectors
 
 Rows = Fingerprints | CountFingerprints | Vectors
@@ -153,6 +154,8 @@ def as_operands(
         _require_bits(x, f"as the mask of {metric.name}")
     if are_bits(x) and are_bits(y):
         metric = metric.on_bits()
+    elif are_bits(x) or are_bits(y):
+        refuse_white_mask((given_x, given_y), metric, names)
     return Operands(x, y, Y is None, metric, score_dtype(given_x, given_y))
 
 
