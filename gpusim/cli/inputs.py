@@ -1,7 +1,8 @@
 """A command's vector files and pipes, whatever their format, as rows with ids."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from ..data.columns import NO_COLUMNS, Columns, text_column
 from ..data.container import Container
 from ..data.fp_types import KINDS, Recipe
-from ..data.ids import ids_at
+from ..data.ids import ids_at, rows_with
 from ..fingerprints import CountFingerprints
 from ..fingerprints.molecules import MoleculeRows, fingerprint_list, recipe_for
 from ..fingerprints.parsing import SmilesParser, molfile_parser
@@ -43,6 +44,7 @@ OPTION_FORMATS = {
     **dict.fromkeys(("smiles_column", "separator", "header", "quotes"), ("smiles",)),
     "encoding": (*MOLECULES, "fps"),
 }
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 # Commands take these as `**reading`, and hand them to `InputFiles`.
 input_options = bundle(
@@ -86,12 +88,18 @@ class VectorFile(NamedTuple):
     def columns(self) -> Columns:
         return self.rows.columns if isinstance(self.rows, Container) else NO_COLUMNS
 
-    def without_columns(self) -> "VectorFile":
+    def keeping(self, names: Sequence[str]) -> "VectorFile":
+        """The same rows with only these columns."""
         return (
-            VectorFile(self.path, self.rows.labelled(self.rows.ids, NO_COLUMNS))
-            if isinstance(self.rows, Container)
-            else self
+            VectorFile(self.path, with_only(self.rows, names, self.path)) if isinstance(self.rows, Container) else self
         )
+
+    def rows_with(self, wanted: Set[str]) -> np.ndarray:
+        """The rows whose ids, as commands write them, are among the wanted."""
+        ids = getattr(self.rows, "ids", None) or range(len(self.rows))
+        if ids and not isinstance(ids[0], str):
+            return rows_with(ids, {int(name) for name in wanted if _WHOLE_NUMBER.fullmatch(name)})
+        return rows_with(ids, wanted)
 
     def ids_at(self, indices: np.ndarray) -> np.ndarray:
         """Some rows' ids. A saved library reads only those."""
@@ -115,9 +123,7 @@ def numbered(pieces: Iterable[VectorFile]) -> Iterator[VectorFile]:
     for path, rows in pieces:
         numbers, start = range(start, start + len(rows)), start + len(rows)
         container = Vectors.borrowed(rows, path) if isinstance(rows, np.ndarray) else rows
-        if container.ids is None:
-            container.ids = numbers
-        yield VectorFile(path, container)
+        yield VectorFile(path, container.labelled(numbers, container.columns) if container.ids is None else container)
 
 
 def concatenated(files: Sequence[VectorFile]) -> VectorFile:
@@ -167,7 +173,7 @@ def _read_matrix(source: Source) -> np.ndarray:
     return array if array.ndim == 2 else array.reshape(min(1, len(array)), len(array))
 
 
-def _with_only(library: Container, keep: Sequence[str] | None, path: str) -> Container:
+def with_only(library: Container, keep: Sequence[str] | None, path: str) -> Container:
     """A saved library with just these columns, whose names are matched as those of a table are."""
     if keep is None:
         return library
@@ -177,7 +183,13 @@ def _with_only(library: Container, keep: Sequence[str] | None, path: str) -> Con
             advice = f"it has {library.columns.listing()}, and gpusim index --keep saves others"
             raise FileFormatError(path, None, f"no column is named {name!r}; {advice}")
         kept[name] = library.columns.stored[names[found[0]]]
-    return library.labelled(library.ids, Columns(kept))
+    view = library.labelled(library.ids, Columns(kept))
+    view.reopen = library.reopen and partial(_reopened, library.reopen, keep, path)
+    return view
+
+
+def _reopened(reopen: Callable[[], Container], keep: Sequence[str], path: str) -> Container:
+    return with_only(reopen(), keep, path)
 
 
 class InputFiles:
@@ -185,7 +197,8 @@ class InputFiles:
 
     def __init__(self, reading: dict[str, Any], *paths: str | None, has_smiles: bool = False) -> None:
         """`has_smiles` says that molecules are also given on the command line."""
-        refuse_one_pipe_twice(given := list(filter(None, paths)))
+        given = list(filter(None, paths))
+        refuse_one_pipe_twice([*given, *reading.get("only", ()), *reading.get("exclude", ())])
         self._options = {name: value for name, value in reading.items() if value is not None}
         self._sources = {path: Source(path, reading["encoding"]) for path in given}
         for source in self._sources.values():
@@ -262,7 +275,7 @@ class InputFiles:
         elif name == "fps":
             yield from fps.iter_fps(source, chunk_bytes=chunk_bytes, progress=show_progress())
         elif (
-            rows := _with_only(load(path), keep, path) if name == "gpusim" else _read_matrix(source)
+            rows := with_only(load(path), keep, path) if name == "gpusim" else _read_matrix(source)
         ).nbytes <= chunk_bytes:
             yield rows
         else:

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -18,8 +18,8 @@ from ..io.saved import SUFFIX, is_library, load, manifest_of, write_library
 from ..rows import Vectors
 from ..rows.vectors import require_finite
 from ..runtime.threads import get_num_threads, spans
-from .inputs import MOLECULES, InputFiles, VectorFile, input_options
-from .options import INPUT, output_option
+from .inputs import MOLECULES, InputFiles, VectorFile, input_options, tell
+from .options import INPUT, keep_option, output_option
 from .outputs import destination, refuse_overwriting, show_progress
 
 
@@ -48,6 +48,7 @@ def fingerprint(file: str, output: str, **reading: Any) -> None:
 
 
 PACKED_ELEMENTS = 1 << 26
+HASHES_AT_ONCE, SAMPLED_REPEATS = 1 << 20, 1 << 16
 
 
 def _chunks(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -76,15 +77,15 @@ def _containers(file: VectorFile, as_bits: bool) -> Iterator[Container]:
 class _Pieces:
     """The files' rows as containers of one kind, with ids of one kind. A first pass over mapped files chooses both."""
 
-    def __init__(self, files: InputFiles, paths: tuple[str, ...]) -> None:
-        self.files, self.paths, self.current = files, paths, ""
+    def __init__(self, files: InputFiles, paths: tuple[str, ...], keep: list[str] | None) -> None:
+        self.files, self.paths, self.keep, self.current = files, paths, keep, ""
         self.as_bits, id_types = True, set[type]()
         self.held: dict[str, VectorFile] = {}  # other files are closed and opened again, since there may be thousands
         for path in paths:
             if not files.is_mapped(path):
                 id_types.add(str)
                 continue
-            file = files.whole(path)
+            file = files.whole(path, keep)
             self.as_bits = self.as_bits and _may_be_bits(file.rows)
             id_types.update(map(type, (getattr(file.rows, "ids", None) or ())[:1]))
             if not (files.is_file(path) and len(file.rows)):  # a pipe is read once, and an empty file warns once
@@ -94,7 +95,7 @@ class _Pieces:
     def __iter__(self) -> Iterator[Container]:
         start = 0
         for path in self.paths:
-            for file in [self.held[path]] if path in self.held else self.files.streamed(path):
+            for file in [self.held[path]] if path in self.held else self.files.streamed(path, self.keep):
                 self.current = file.path
                 for rows in _containers(file, self.as_bits):
                     yield from self._with_ids(rows, start)
@@ -108,9 +109,28 @@ class _Pieces:
             yield rows
             return
         for span in spans(len(rows), getattr(rows, "segment_rows", 1 << 18)):
-            piece = rows.without_ids()[span]
-            piece.ids = list(map(self.id_type, ids[span]))
-            yield piece
+            yield rows.without_ids()[span].labelled(list(map(self.id_type, ids[span])), rows.columns.take(span))
+
+
+def _repeated_ids(ids: Sequence[Any], folder: str) -> str | None:
+    """How many ids repeat, for the user. Their 64-bit hashes are sorted in a file, since they may not fit in memory."""
+    from tempfile import TemporaryFile
+
+    with TemporaryFile(dir=folder) as file:
+        for rows in spans(len(ids), HASHES_AT_ONCE):
+            file.write(np.fromiter(map(hash, map(str, ids[rows])), np.int64).data)
+        file.flush()
+        hashes = np.memmap(file, np.int64)
+        hashes.sort()
+        n_ids, repeated = 0, set[int]()
+        for rows in spans(len(ids) - 1, HASHES_AT_ONCE):
+            at = rows.start + np.flatnonzero(hashes[rows] == hashes[rows.start + 1 : rows.stop + 1])
+            n_ids += int(np.count_nonzero((at == 0) | (hashes[at - 1] != hashes[at])))
+            repeated.update(hashes[at[: SAMPLED_REPEATS - len(repeated)]].tolist())
+    if not n_ids:
+        return None
+    example = next(name for name in map(str, ids) if hash(name) in repeated)
+    return f"{n_ids:,} {'id is' if n_ids == 1 else 'ids are'} on more than one row, such as {example!r}"
 
 
 @click.command()
@@ -118,8 +138,11 @@ class _Pieces:
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, readable=False), required=True, help="The .gpusim file."
 )
+@keep_option(
+    "Also save these columns or SDF fields; smiles is the molecule's SMILES.  [default: a saved library's own]"
+)
 @input_options
-def index(paths: tuple[str, ...], output: str, **reading: Any) -> None:
+def index(paths: tuple[str, ...], output: str, keep: list[str] | None, **reading: Any) -> None:
     """Save the rows of one or more files as a library, which every command opens at once.
 
     They may be larger than memory. Arrays of 0 and 1 are saved as bits.
@@ -127,13 +150,15 @@ def index(paths: tuple[str, ...], output: str, **reading: Any) -> None:
     if not is_library(output):
         raise click.UsageError(f"the name after -o must end in {SUFFIX}")
     refuse_overwriting([output], list(paths))
-    pieces = _Pieces(InputFiles(reading, *paths), paths)
+    pieces = _Pieces(InputFiles(reading, *paths), paths, keep)
     try:
         write_library(output, pieces)
     except (ValueError, TypeError) as error:
         if type(error) not in (ValueError, TypeError) or not pieces.current:
             raise
         raise ValueError(f"{pieces.current}: {error}") from None
+    if (ids := load(output).ids) and (note := _repeated_ids(ids, os.path.dirname(os.path.realpath(output)))):
+        tell(output, note)
 
 
 DEPENDENCIES = ("numpy", "scipy", "numba")
@@ -181,6 +206,7 @@ def _library(path: str, verify: bool) -> list[tuple[str, str]]:
         ("width", "unfolded" if manifest.width == UNFOLDED else str(manifest.width)),
         ("type", manifest.fp_type or "none"),
         ("ids", manifest.ids or "none"),
+        ("columns", ", ".join(rows.columns.types()) or "none"),
         ("bytes", str(os.path.getsize(path))),
         ("checksums", "sound" if verify else "not tested; use --verify"),
     ]

@@ -16,7 +16,8 @@ from ..reductions import silhouette, similarity_histogram
 from ..rows import as_operands
 from ..runtime.limits import require_memory
 from ..similarity import pairwise_distance, pairwise_similarity
-from .inputs import InputFiles, concatenated, input_options, naming_files, numbered
+from .filters import RowFilter, filter_options
+from .inputs import InputFiles, VectorFile, concatenated, input_options, naming_files, numbered
 from .options import INPUT, compute_options, k_option, keep_option, output_option, plot_option, threshold_option
 from .outputs import ROW_SUFFIXES, destination, show_progress
 
@@ -182,6 +183,7 @@ def cluster(
 )
 @click.option("--owned", type=INPUT, multiple=True, help="A collection to add to: its rows count as picked already.")
 @click.option("--seed", type=click.IntRange(min=0), help="Start MaxMin at a random row, not at the first.")
+@filter_options
 @keep_option()
 @output_option
 @compute_options
@@ -211,20 +213,25 @@ def pick(
     if seed is not None and (is_leader or owned):
         raise click.UsageError("--seed applies only to MaxMin, and not with --owned")
     files = InputFiles(reading, file, *owned)
-    with destination(output, file, *owned, suffixes=ROW_SUFFIXES) as out:
-        x = both = files.whole(file, out.needs(keep))
+    with destination(output, file, *owned, *RowFilter.paths(reading), suffixes=ROW_SUFFIXES) as out:
+        allowed = RowFilter(reading)
+        x = files.whole(file, allowed.needs(keep := out.needs(keep)))
+        where, x = allowed.mask(x), x.keeping(keep)
+        allowed.finish()
+        both = x.keeping([]) if where is None else VectorFile(x.path, x.keeping([]).rows[where])
+        n_candidates = len(both.rows)
         if owned:
-            both = concatenated(list(numbered([x.without_columns(), *map(files.whole, owned)])))
-        first = np.arange(len(x.rows), len(both.rows))
+            both = concatenated(list(numbered([both, *map(files.whole, owned)])))
+        first = np.arange(n_candidates, len(both.rows))
         options: dict[str, Any] = {"metric": metric, "device": device, "progress": show_progress()}
         with naming_files(metric, both):
             if threshold is not None and is_leader:
                 picks = leader(both.rows, threshold=threshold, first=first, **options)
             else:
-                start = first if len(first) else [0] if seed is None and len(x.rows) else None
+                start = first if len(first) else [0] if seed is None and n_candidates else None
                 picks = maxmin(
                     both.rows, k=k and k + len(first), threshold=threshold, first=start, seed=seed, **options
                 )
-        picks = picks[len(first) :]
+        picks = picks[len(first) :] if where is None else np.flatnonzero(where)[picks[len(first) :]]
         ranks = {} if out.is_smiles else {"rank": np.arange(1, len(picks) + 1)}
         out.write_table({"id": x.ids_at(picks), **ranks}, x.columns.take(picks))

@@ -28,7 +28,8 @@ def small_parts(monkeypatch):
 def random_rows(kind, seed=0):
     random = np.random.default_rng(seed)
     ids = range(N_ROWS) if kind == "counts" else [f"CHEMBL{number}" for number in range(N_ROWS)]
-    return MAKERS[kind](random.integers(1, 9, (N_ROWS, WIDTH)) * (random.random((N_ROWS, WIDTH)) < 0.3), ids=ids)
+    rows = MAKERS[kind](random.integers(1, 9, (N_ROWS, WIDTH)) * (random.random((N_ROWS, WIDTH)) < 0.3), ids=ids)
+    return rows.with_columns({"price": random.random(N_ROWS), "note": map(str, ids)} if kind == "bits" else {})
 
 
 def row_totals(rows):
@@ -39,9 +40,10 @@ def row_totals(rows):
 def jobs(sound):
     """Each way to read a library, as a function that gives plain values."""
     query, last = sound[1], len(sound) - 1
+    last_id = sound.ids[last]
 
     def hits(found):
-        return found.indices.tolist(), found.scores.tolist(), found.ids
+        return found.indices.tolist(), found.scores.tolist(), found.ids, list(map(list, found.to_dict().values()))
 
     return [
         lambda rows: hits(gpusim.top_k(query, rows, k=last // 2)),
@@ -55,6 +57,8 @@ def jobs(sound):
         lambda rows: dense(pickle.loads(pickle.dumps(rows[512:]))).tobytes() + dense(rows[:1]).tobytes(),
         lambda rows: list(rows.ids),
         lambda rows: rows.ids[last],
+        lambda rows: rows.rows_of([last_id]).tolist(),
+        *(lambda rows, name=name: rows.columns[name].tolist() for name in sound.columns),
         *([row_totals] if hasattr(sound, "counts") else []),
     ]
 
