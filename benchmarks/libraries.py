@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +16,7 @@ import numpy as np
 import gpusim
 from gpusim import Fingerprints
 
-from .datasets import CACHE, packed
+from .datasets import CACHE, packed, shuffled_smiles
 from .harness import Options, Row, peak_megabytes, race, run_python
 from .search import grown
 
@@ -32,6 +33,11 @@ from FPSim2 import FPSim2Engine
 from rdkit import DataStructs
 hits = FPSim2Engine({path!r}).top_k(DataStructs.CreateFromFPSText({query!r}), 10, 0.0, n_workers={threads})
 print(*hits["mol_id"], *hits["coeff"].astype(float).round(5), sep="\\n")
+"""
+BY_ID = """
+import gpusim
+library = gpusim.load({path!r})
+print(*gpusim.top_k(library[library.rows_of({name!r})], library, k=10).to_dict()["hit"])
 """
 LOOP = """
 import time, numpy, gpusim
@@ -161,6 +167,39 @@ def first_command(options: Options) -> Iterator[Row]:
         yield race(job, ours, "FPSim2, from its own file", lambda: run_python(their_code), _same_top, 5)
 
 
+def query_by_id(options: Options) -> Iterator[Row]:
+    """The query is the last row. The rows of `grown` outnumber the SMILES, which then repeat."""
+    n_rows, name = 2_000_000, "CHEMBL1999999"
+    rows = Fingerprints.from_packed(grown(packed(options.smiles, "morgan"), n_rows), ids=_ids(0, n_rows))
+    smiles = np.resize(np.array(shuffled_smiles(options.smiles), object), n_rows)
+    columns = {"smiles": smiles, "price": np.random.default_rng(0).integers(100, 50_000, n_rows) / 100}
+    unread = {f"{key} {copy}": values for key, values in columns.items() for copy in range(4)}
+    with TemporaryDirectory(dir=CACHE) as folder:
+        bare, priced, wide, query = (f"{folder}/{file}" for file in ("a.gpusim", "b.gpusim", "c.gpusim", "query.fps"))
+        for path, kept in (bare, {}), (priced, columns), (wide, columns | unread):
+            rows.with_columns(kept).save(path)
+        gpusim.write_fps(query, rows[-1])
+
+        def command(*arguments: str) -> str:
+            return f"from gpusim.cli import main; main({['search', *arguments, '-k', '10']}, standalone_mode=False)"
+
+        def hits(table: str) -> list[str]:
+            return [line.split()[1] for line in table.splitlines()[1:]]
+
+        job, peer = "one query by id in 2M Morgan, with SMILES and a price", "by its bits, with no columns"
+        ours, theirs = (
+            BY_ID.format(path=priced, name=name),
+            OUR_QUERY.format(path=bare, query=rows.words[-1].tobytes().hex()),
+        )
+        runs = partial(run_python, ours), peer, partial(run_python, theirs)
+        yield race(f"a new process: {job}", *runs, lambda a, b: a.split() == b.split()[:10], 1 / 1.5)
+        ours, with_unread = (command(path, "--query-id", name, "--keep", "smiles,price") for path in (priced, wide))
+        runs = partial(run_python, ours), peer, partial(run_python, command(bare, "--queries", query))
+        yield race(f"gpusim search: {job}", *runs, lambda a, b: hits(a) == hits(b), 1 / 1.5)
+        peaks = peak_megabytes(with_unread), "without them", peak_megabytes(ours)
+        yield Row("its peak memory, beside 8 unread columns", *peaks, 1 / 1.05, unit="MB")
+
+
 def mapped_searches(options: Options) -> Iterator[Row]:
     queries, rows = np.split(packed(options.smiles, "morgan"), [N_QUERIES])
     queries, mapped = Fingerprints.from_packed(queries), gpusim.load(_our_file(options)).prepare()
@@ -214,5 +253,5 @@ def stalls(options: Options) -> Iterator[Row]:
     yield Row("prepare, with its kernels cached", loading, "with an empty cache", compiling, None)
 
 
-GROUPS = [first_answer, first_command, mapped_searches, stalls, fifty_million]
+GROUPS = [first_answer, first_command, query_by_id, mapped_searches, stalls, fifty_million]
 LONG = [fifty_million]
