@@ -48,7 +48,8 @@ class Condition:
         )
         types = number_types(value)
         self._number = int(value) if WHOLE in types else float(value) if types else None
-        self._met_numbers = self._met_text = False
+        self._met_numbers = self._met_text = self._has_passed = False
+        self._example: str | None = None  # of the column's text
 
     def _error(self, cause: str) -> ValueError:
         return ValueError(f"--where {self.given!r} compares {cause}")
@@ -56,6 +57,13 @@ class Condition:
     def test(self, column: Column) -> np.ndarray:
         """Which cells of a part of the column pass. An empty one is neither less nor more than anything."""
         values = as_type(self.name, column, column.dtype)
+        passes = self._passes(column, values)
+        self._has_passed |= bool(passes.any())
+        if self._example is None and values.dtype == TEXT:
+            self._example = next(filter(None, values), None)
+        return passes
+
+    def _passes(self, column: Column, values: np.ndarray) -> np.ndarray:
         if values.dtype == bool and self._text.lower() in _FLAGS:
             return self._compare(values, _FLAGS[self._text.lower()])
         is_empty = values == "" if values.dtype == TEXT else np.isnan(values)
@@ -82,6 +90,8 @@ class Condition:
         """Only a file's end shows that a column has no text."""
         if self._met_numbers and not self._met_text:
             raise self._error(f"text with numbers: {self._text!r} is text, and the column {self.name!r} is numeric")
+        if self._example and not self._has_passed:  # its spelling may differ
+            tell(f"--where {self.given!r}", f"no cell passes; the column has text such as {self._example!r:.60}")
 
 
 # Commands take these among `**reading`, and hand them to `RowFilter`.

@@ -10,7 +10,7 @@ import click
 
 from .. import backend
 from ..io.source import Source
-from ..io.tables import separator_of
+from ..io.tables import Dialect, separator_of
 from ..metrics import METRICS, MetricOption, Tversky
 
 INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
@@ -109,7 +109,7 @@ def plot_option(help: str) -> Decorator:
 
 
 def _names(context: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> list[str] | None:
-    names = (name.strip() for text in lists for name in text.split(","))
+    names = (name for text in lists for name in Dialect(",", quotes=True).split(text))
     return list(dict.fromkeys(filter(None, names))) if lists else None
 
 

@@ -1,8 +1,12 @@
-"""A file of ids: one to a line, a column of a table, or those of a SMILES file."""
+"""A file of ids: one to a line, a column of a table, or those of a file of molecules or of fingerprints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from ..data.ids import Ids
 from .columns import ID_NAMES, Preview, name_ranks
+from .fps import iter_fps
+from .saved import is_library, load
+from .sdf import SDF_SUFFIXES, sdf_blocks
 from .smiles import LINE_SUFFIXES, smiles_blocks
 from .source import FileFormatError, Source, format_suffix
 from .tables import NO_SEPARATOR, SPACES, TableLayout, TableOptions, TextTable
@@ -24,13 +28,27 @@ def _layout(table: TextTable, tell: Callable[[str], object]) -> TableLayout:
     return TableLayout(lines.dialect, lines.first_line, 1, (0,), any)
 
 
+def _id_blocks(source: Source, tell: Callable[[str], object]) -> Iterator[Ids]:
+    suffix = format_suffix(source)
+    if is_library(source):
+        yield load(source).ids
+    elif suffix == ".fps":
+        yield from (piece.ids for piece in iter_fps(source))
+    elif suffix in (*SDF_SUFFIXES, *LINE_SUFFIXES):
+        is_sdf = suffix in SDF_SUFFIXES
+        for block in sdf_blocks(source, None, (), tell) if is_sdf else smiles_blocks(source, TableOptions(), tell):
+            ids = block.columns[1] if len(block.columns) > 1 else []
+            yield ids if any(ids) or not len(block.lines) else None
+    else:
+        with TextTable(source, TableOptions()) as table:
+            yield from (block.columns[0] for block in table.blocks(_layout(table, tell)))
+
+
 def read_id_list(source: Source, tell: Callable[[str], object]) -> list[str]:
-    """The ids, in the file's order. `tell` hears which column was taken, if there was a choice."""
-    if format_suffix(source) in LINE_SUFFIXES:
-        blocks = list(smiles_blocks(source, TableOptions(), tell))
-        ids = [name for block in blocks for column in block.columns[1:] for name in column if name]
-        if not ids and any(len(block.lines) for block in blocks):
-            raise FileFormatError(source, None, "its molecules have no ids")
-        return ids
-    with TextTable(source, TableOptions()) as table:
-        return [name for block in table.blocks(_layout(table, tell)) for name in block.columns[0] if name]
+    """The ids as text, in the file's order. `tell` hears which column was taken, if there was a choice."""
+    names = list[str]()
+    for ids in _id_blocks(source, tell):
+        if ids is None:
+            raise FileFormatError(source, None, "its rows have no ids")
+        names += filter(None, map(str, ids))
+    return names

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from distributed import LocalCluster
+from rdkit import Chem
 
 import gpusim
 from tests.cli.conftest import EXAMPLE, run, table
@@ -134,6 +135,20 @@ def test_filters_that_do_not_parse(text):
 def test_lists_of_ids(text):
     Path("odd.smi").write_text("CCO\ta b\nCCN\ta\nCCC\t1,2-c\n")
     assert run("pick odd.smi -k 9 --only -", input=text).stdout == "id\trank\na b\t1\n1,2-c\t2\n"
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.gpusim", "a.fps", "a.sdf"])
+def test_any_file_of_molecules_gives_its_ids(name):
+    run("fingerprint a.csv -o a.fps")
+    Path("a.sdf").write_text("".join(f"{one}{Chem.MolToMolBlock(Chem.MolFromSmiles('C'))}$$$$\n" for one in NAMES[:20]))
+    picks = run(f"pick all.gpusim -k 60 --exclude {name}").stdout.split()[2::2]
+    assert sorted(picks) == sorted(NAMES[20:])
+
+
+def test_names_with_commas_and_text_in_another_case():
+    Path("x.csv").write_text('smiles,id,"Price, 1 mg",stock\nCCO,a,1.50,Yes\n')
+    assert table(["pick", "x.csv", "-k1", "--keep", '"Price, 1 mg", price_1_mg'])[1] == ["a", "1", "1.5", "1.5"]
+    assert "the column has text such as 'Yes'" in run("pick x.csv -k1 --where stock=yes").stderr
 
 
 def test_unknown_ids_can_be_skipped_and_no_candidates_are_a_warning():
