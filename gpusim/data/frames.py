@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 
 
 def _wrap(value: object) -> DataFrame[Any] | Series[Any] | None:
-    if not (hasattr(type(value), "__arrow_c_stream__") or hasattr(type(value), "__arrow_c_array__")):
+    is_pandas = isinstance(value, getattr(sys.modules.get("pandas"), "Series", ()))  # which has no protocol before 3.0
+    if not (is_pandas or hasattr(type(value), "__arrow_c_stream__") or hasattr(type(value), "__arrow_c_array__")):
         return None
     import narwhals.stable.v2 as nw
 
     native: Any = value
     if nw.dependencies.is_pandas_like_dataframe(native):  # its column names may repeat
         native = native.set_axis(range(native.shape[1]), axis=1)
-    elif not hasattr(native, "__arrow_c_stream__") and "pyarrow" in sys.modules:
+    elif not (is_pandas or hasattr(native, "__arrow_c_stream__")) and "pyarrow" in sys.modules:
         native = sys.modules["pyarrow"].chunked_array([native])
     wrapped = nw.from_native(native, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.DataFrame | nw.Series):

@@ -42,8 +42,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP)
         unsigned count = 0;
         if (entry < row_end) {
             const unsigned long long key = x.keys[entry];
-            start = first_not(y.keys, group_start, group_end, [&](auto other) { return other < key; });
-            end = first_not(y.keys, start, min(group_end, start + size), [&](auto other) { return other == key; });
+            // NVRTC 13.0 takes a lambda with an `auto` parameter for host code here.
+            const auto is_less = [&](unsigned long long other) { return other < key; };
+            const auto is_equal = [&](unsigned long long other) { return other == key; };
+            start = first_not(y.keys, group_start, group_end, is_less);
+            end = first_not(y.keys, start, min(group_end, start + size), is_equal);
             count = x.values[entry];
         }
         for (unsigned lanes = lanes_where(start < end); lanes; lanes &= lanes - 1) {
