@@ -30,10 +30,8 @@ __device__ inline Sums<4> masked(Pair pair, long long at) {
 
 // For two rows of packed bits, where `at` counts words.
 __device__ inline Sums<4> packed(Pair pair, long long at) {
-    const auto word = [&](auto rows, long long row) {
-        return reinterpret_cast<const unsigned long long*>(rows.values)[row * rows.pitch + at];
-    };
-    const unsigned long long a = word(pair.x, pair.row), b = word(pair.y, pair.column);
+    const auto a = reinterpret_cast<const unsigned long long*>(pair.x.values)[pair.row * pair.x.pitch + at];
+    const auto b = reinterpret_cast<const unsigned long long*>(pair.y.values)[pair.column * pair.y.pitch + at];
     return {(double)__popcll(a & b), (double)__popcll(a), (double)__popcll(b), 0};
 }
 
