@@ -35,8 +35,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     """Turns rows into the sparse graph of their distances, 1 − similarity, to their nearest training rows.
 
     An estimator that takes a sparse graph as `metric="precomputed"` can follow it, such as `KNeighborsClassifier` or
-    `DBSCAN`. As in scikit-learn's class of this name, each row stores `n_neighbors + 1` distances, since a training
-    row is its own nearest neighbour.
+    `TSNE`; `HDBSCAN` and `AgglomerativeClustering` need `pairwise_distance` instead. As in scikit-learn's class of this
+    name, each row stores `n_neighbors + 1` distances, since a training row is its own nearest neighbour.
 
     Parameters
     ----------

@@ -10,11 +10,13 @@ import pytest
 from rdkit import Chem, DataStructs
 from rdkit.Chem import Crippen, rdFingerprintGenerator
 from sklearn import metrics
-from sklearn.cluster import DBSCAN
+from sklearn.cluster import DBSCAN, HDBSCAN, AgglomerativeClustering
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.neighbors import NearestNeighbors
+from sklearn.manifold import TSNE, Isomap
+from sklearn.neighbors import KNeighborsClassifier, LocalOutlierFactor, NearestNeighbors
 
 import gpusim
+from gpusim.sklearn import KNeighborsTransformer
 
 ROOT = Path(__file__).parents[1]
 SECTIONS = {
@@ -68,6 +70,10 @@ def test_duplicates():
     assert found["distinguishable"].tolist() == [row for row in range(N) if SCORES[row, :row].max(initial=0) < 1]
     assert 1 not in found["distinguishable"]
     assert gpusim.leader(gpusim.fingerprint_molecules(SMILES[:3], counts=True), threshold=1).tolist() == [0, 1]
+    for counts in False, True:  # an atom alone has no torsions
+        fps = gpusim.fingerprint_molecules(["C", OCTANOL, "N", OCTANOL, "O"], fingerprint="torsion", counts=counts)
+        exec(SECTIONS["Removing duplicates"], names := {**found, "fps": fps})
+        assert names["distinguishable"].tolist() == [0, 1]
 
 
 def test_diversity():
@@ -99,7 +105,37 @@ def test_neighbour_models():
         np.testing.assert_allclose(found["estimates"][test], Y[nearest].mean(axis=1))
     distances, _ = NearestNeighbors(n_neighbors=15, metric="precomputed").fit(1 - SCORES).kneighbors(1 - SCORES)
     np.testing.assert_allclose(found["knn"][1], distances)
-    assert all(row in indices for row, indices in enumerate(found["knn"][0]))
+    copies = run(SPLIT, "Nearest-neighbour models, t-SNE and UMAP", smiles=SMILES[:43] + [OCTANOL] * 20)
+    assert copies["knn"][0][:, 0].tolist() == list(range(N))
+
+
+def test_each_estimator_takes_what_the_manual_gives_it():
+    fps, given = gpusim.fingerprint_molecules(SMILES), {"metric": "precomputed"}
+    graph, distances = KNeighborsTransformer(16).fit_transform(fps), gpusim.pairwise_distance(fps)
+    assert KNeighborsClassifier(1, **given).fit(graph, Y > 2).predict(graph).shape == (N,)
+    assert LocalOutlierFactor(5, **given).fit_predict(graph).shape == (N,)
+    for model in Isomap(n_neighbors=15, **given), TSNE(perplexity=5, init="random", max_iter=250, **given):
+        assert np.isfinite(model.fit_transform(graph)).all()
+    near = gpusim.threshold_search(fps, threshold=1 - 0.705).to_scipy(distance=True)
+    for model, values in (
+        (DBSCAN(0.705, min_samples=3, **given), near),
+        (HDBSCAN(3, copy=True, **given), distances),
+        (AgglomerativeClustering(8, linkage="average", **given), distances),
+    ):
+        assert metrics.adjusted_rand_score(model.fit_predict(values), model.fit_predict(1 - SCORES)) == 1
+
+
+def test_the_advice_for_selector():
+    from selector.measures.similarity import pairwise_similarity_bit
+    from selector.methods.distance import MaxMin
+
+    found = run("Diversity and the medoid")
+    picks = gpusim.maxmin(found["fps"], k=10, first=found["medoid"])
+    assert picks.tolist() == list(MaxMin().select(1 - SCORES, 10))
+    paths = gpusim.fingerprint_molecules(DRUGS[:8], fingerprint="path")
+    assert paths.counts.max() > 255
+    expected = pairwise_similarity_bit(paths.to_dense().astype(int), "tanimoto")
+    np.testing.assert_allclose(gpusim.pairwise_similarity(paths), expected)
 
 
 def test_dice():
