@@ -35,7 +35,7 @@ class Doubt(IntEnum):
     """How much a first row that is read as an item looks like a header."""
 
     NONE = 0
-    ZERO = 1  # pandas names a column 0, but most clusterings start with that label
+    ZERO = 1  # pandas names its columns 0, 1 and so on, but most clusterings start with the label 0
     SOME = 2  # no other row has its label
     MUCH = 3  # it is a word above numbers
 
@@ -155,11 +155,11 @@ class _LabelPreview(Preview):
         is_stated = options.header or given_name(options.column) or given_name(options.id_column)
         if self._named_header or frame_header or is_stated:
             return self._named_header or frame_header or first
-        is_zero = first.cells == ["0"]
+        is_zero = first.cells == list(map(str, range(len(first.cells))))
         if not self.below(first) or (set(first.cells) & set(known_labels) and not is_zero):
             return Doubt.NONE
-        if is_zero and all(cell.endswith(".0") for cell in self.column(0, first)):
-            return first  # among floats, the label would be 0.0
+        if is_zero and all(cell.endswith(".0") for cell in self.column(len(first.cells) - 1, first)):
+            return first  # among floats, a label would have a point too
         pairs = [(cell, list(filter(None, self.column(at, first)))) for at, cell in enumerate(first.cells) if cell]
         n_odd = sum(_stands_out(*pair) for pair in pairs)
         if n_odd > 1 or (n_odd and self.width > 2):

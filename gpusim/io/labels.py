@@ -178,7 +178,8 @@ def read_labels(
     if ids and not all(ids):
         raise FileFormatError(source, lines[ids.index("")], "the id is missing; fill it in, or pass --id-column none")
     unsure = tuple(cells for kind, cells in zip(found.keys, keys, strict=True) if kind is Keys.UNSURE)
-    is_dropped = found.doubt == Doubt.ZERO and ignore is not None and as_label(ignore) == 0  # under either reading
+    # An item that is ignored is gone under either reading.
+    is_dropped = found.doubt == Doubt.ZERO and ignore is not None and as_label(ignore) == values[0]
     doubt = Doubt.NONE if is_dropped else found.doubt
     return Labels(os.fspath(source), values, ids, lines, numbers, unsure, doubt, found.note)
 
@@ -230,7 +231,7 @@ def settle_headers(a: Labels, b: Labels) -> tuple[Labels, Labels]:
     side = max(a, b, key=lambda side: side.doubt)
     cause = f"{str(side.values[0])[:60]!r} may be a header or a label; pass --header or --no-header"
     if side.doubt == Doubt.ZERO:
-        cause += " (pandas heads an unnamed column with 0; a plain list of labels takes --no-header)"
+        cause += " (pandas heads unnamed columns with 0, 1 and so on; a plain list takes --no-header)"
     raise FileFormatError(side.path, side.lines[0], cause)
 
 

@@ -213,6 +213,8 @@ def test_tables_are_matched_by_id_and_others_by_row(read):
         ("kmeans\n1\n1\n2\n", "1\n1\n2\n2\n", "line 1: .*--header"),
         ("species\ncat\ncat\ndog\n", "0\n0\n1\n1\n", "line 1: .*--header"),
         ("0\n0\n1\n1\n", "0\n1\n1\n", "--header and --no-header"),
+        ("0\n0\n1\n1\n", "0\n1\n0\n1\n", "line 1: .*pandas.*--no-header"),
+        ("0,1\na,1\nb,1\nc,2\n", "0,1\nc,1\nb,1\na,2\n", "line 1: .*pandas.*--no-header"),
         ("0\n1\n1\n2\n2\n", "0\n1\n2\n1\n2\n", "'0' may be a header or a label"),
         ("0\ncat\ncat\ndog\ndog\n", "0\n0\n1\n0\n1\n", "'0' may be a header or a label"),
         ("key,kind\na,x\nb,x\n", "key,guess\na,x\nb,y\nc,y\n", "same ids"),
@@ -230,6 +232,8 @@ def test_files_that_do_not_match(read, first, second, message):
     [
         ("species\ncat\ncat\ndog\ndog\n", "x\ny\nx\ny\n"),
         ("kmeans\n1\n1\n2\n2\n", "0\n1\n0\n1\n"),
+        ("0\n0\n1\n1\n", "1\n0\n1\n0\n"),
+        ("0,1\na,1.0\nb,1.0\nc,2.0\nd,2.0\n", "0\n0.0\n1.0\n0.0\n1.0\n"),
         ("id,cluster\na,1\nb,1\nc,2\nd,2\n", "1\n2\n1\n2\n"),
         ("key,kind\na,x\nb,x\nc,y\nd,y\n", "b,1\na,2\nd,1\nc,2\n"),
         (",cluster\n0,1\n1,1\n2,2\n3,2\n", "id,cluster\na,1\nb,2\nc,1\nd,2\n"),
