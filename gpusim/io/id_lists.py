@@ -17,9 +17,9 @@ NAMES = (*ID_NAMES, "hit")  # the last as `gpusim search` writes it
 def _layout(table: TextTable, tell: Callable[[str], object]) -> TableLayout:
     """The column that is named like ids, or else whole lines, since an id may hold spaces and commas."""
     lines = Preview(table, NO_SEPARATOR)
-    tables = [each for each in Preview.candidates(table) if each.separator != SPACES and each.width > 1]
+    tables = [each for each in Preview.candidates(table) if each.separator != SPACES]
     for preview in [*sorted(tables, key=lambda each: -each.width), lines]:
-        header = preview.first_whole_row()
+        header = next((row for row in preview.rows if len(row.cells) > 1 or preview is lines), None)  # below any title
         if header and (ranks := name_ranks(names := preview.names_in(header), NAMES)):
             preview.header, preview.names, at = header, names, next(iter(ranks))
             if note := preview.note({"ids": at}, len(ranks) > 1):

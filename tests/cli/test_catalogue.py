@@ -128,7 +128,7 @@ def test_filters_that_do_not_parse(text):
     [
         "a b\n1,2-c\n",
         "\ufeffID\r\na b\r\n\r\n1,2-c",
-        'Stock\nqty,id\n1,a b\n2,"1,2-c"\n',
+        'Stock,\nid,qty\na b,\n"1,2-c",\n',
         "query\thit\nx\ta b\nx\t1,2-c",
     ],
 )
