@@ -196,6 +196,8 @@ def query_by_id(options: Options) -> Iterator[Row]:
         ours, with_unread = (command(path, "--query-id", name, "--keep", "smiles,price") for path in (priced, wide))
         runs = partial(run_python, ours), peer, partial(run_python, command(bare, "--queries", query))
         yield race(f"gpusim search: {job}", *runs, lambda a, b: hits(a) == hits(b), 1 / 1.5)
+        for path in priced, wide:  # a file just written is cached in huge pages, which count whole once touched
+            _evict(Path(path))
         peaks = peak_megabytes(with_unread), "without them", peak_megabytes(ours)
         yield Row("its peak memory, beside 8 unread columns", *peaks, 1 / 1.05, unit="MB")
 

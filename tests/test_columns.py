@@ -37,6 +37,7 @@ def catalogue(kind, xp=np):
 def saved(tmp_path, monkeypatch):
     monkeypatch.setattr("gpusim.io.saved.writing.SEGMENT_ROWS", 512)
     monkeypatch.setattr("gpusim.io.saved.values.IDS_AT_ONCE", 200)
+    monkeypatch.setattr("gpusim.io.saved.values.HASHES_AT_ONCE", 300)
 
     def save(rows):
         rows.save(tmp_path / "a.gpusim")

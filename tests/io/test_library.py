@@ -273,3 +273,19 @@ def test_any_manifest_gives_an_error_or_rows(path, kind):
                 assert len(rows) == 20
                 assert rows[[0, 19]].shape == (2, rows.shape[1])
     assert n_refused > 60
+
+
+def test_the_format_of_columns_and_of_the_ids_hashes(path):
+    for ids in ["é", "b"], [-5, 70]:
+        gpusim.Vectors([[1], [2]], ids=ids).with_columns({"n": np.float32([1, 2]), "a/b": ["é", ""]}).save(path)
+        with np.load(path) as file:
+            assert list(json.loads(file["gpusim.json"])["columns"].items()) == [("n", "float32"), ("a/b", "text")]
+            assert file["columns/0"].tobytes() == np.array([1, 2], "<f4").tobytes()
+            assert (file["columns/1"].tobytes(), file["column_offsets/1"].tolist()) == (b"\xc3\xa9\xff\xff", [0, 4])
+            assert file["id_hashes"].tolist() == [xxhash.xxh3_64_intdigest(str(name).encode()) % 2**16 for name in ids]
+
+
+def test_a_library_from_before_columns_and_hashes():
+    old = gpusim.load(VERSION_1 / "bits.gpusim")
+    assert not old.columns
+    assert old.rows_of([old.ids[2], old.ids[0]]).tolist() == [2, 0]

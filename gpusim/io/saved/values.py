@@ -1,10 +1,12 @@
 """The ids and columns of a saved library: one value for each row, read when it is asked for."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from copy import copy
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from ...data.columns import TEXT, Columns, LazyColumn, text_column
 from ...data.ids import Ids, StoredIds, ids_at
@@ -16,7 +18,8 @@ IDS_PER_OFFSET = 64
 IDS_AT_ONCE = 1 << 16
 SHOWN_IDS = 6
 LOOKUP_COST = 16  # one id alone takes as long to read as this many together
-FEW_IDS = 8  # each is searched for in the bytes; for more, those are split into ids
+HASHES, HASHES_AT_ONCE = "id_hashes", 1 << 20
+FEW_IDS = 1 << 12  # the hashes of more would rule out too few rows
 ENCODING = ("utf-8", "surrogatepass")  # so that any Python string comes back
 
 
@@ -38,12 +41,6 @@ class _Numbers:
         self._values.check(rows := _as_array(rows))
         return self._values.unchecked[rows]
 
-    def find(self, start: int, stop: int, wanted: Set[Any]) -> list[int]:
-        values = self._values.read(start, stop)
-        if len(wanted) <= FEW_IDS and all(type(name) is int for name in wanted):
-            return sorted(start + row for name in wanted for row in np.flatnonzero(values == name).tolist())
-        return [row for row, name in enumerate(values.tolist(), start) if name in wanted]
-
 
 class _Texts:
     def __init__(self, archive: MappedArchive, column: int | None, n_rows: int) -> None:
@@ -51,36 +48,25 @@ class _Texts:
         self._text = archive.array(self._name, np.uint8, None)
         self._offsets = archive.array(offsets, np.uint64, -(-n_rows // IDS_PER_OFFSET) + 1)
 
-    def _bytes(self, start: int, stop: int) -> tuple[bytes, int]:
-        """The texts of these rows and of a few around them, and the first one's row."""
+    def read(self, start: int, stop: int) -> list[Any]:
         first, last = start // IDS_PER_OFFSET, -(-stop // IDS_PER_OFFSET)
-        bounds = self._offsets.read(first, last + 1)
-        mapped = self._text.read(bounds.item(0), bounds.item(-1))
-        data, n_texts = mapped.tobytes(), min(last * IDS_PER_OFFSET, self._n_rows) - first * IDS_PER_OFFSET
-        if np.count_nonzero(mapped == END[0]) != n_texts or data[-1:] not in END:
+        bounds, skipped = self._offsets.read(first, last + 1), first * IDS_PER_OFFSET
+        data = self._text.read(bounds.item(0), bounds.item(-1))
+        texts = data.tobytes().split(END)
+        if texts.pop() or len(texts) != min(last * IDS_PER_OFFSET, self._n_rows) - skipped:
             raise self._archive.damaged(f"the {self._name} do not match their offsets")
         if stop - start >= IDS_AT_ONCE:  # a pass over all the rows takes no more memory than one step of it
-            self._archive.release(mapped)
-        return data, first * IDS_PER_OFFSET
-
-    def read(self, start: int, stop: int) -> list[Any]:
-        data, first = self._bytes(start, stop)
+            self._archive.release(data)
         try:
-            return [text.decode(*ENCODING) for text in data.split(END)[start - first : stop - first]]
+            return [text.decode(*ENCODING) for text in texts[start - skipped : stop - skipped]]
         except UnicodeDecodeError:
             raise self._archive.damaged(f"a text in {self._name} is not UTF-8") from None
 
-    def find(self, start: int, stop: int, wanted: Set[Any]) -> list[int]:
-        if len(wanted) > FEW_IDS:
-            return [row for row, name in enumerate(self.read(start, stop), start) if name in wanted]
-        (data, first), rows = self._bytes(start, stop), []
-        data = END + data
-        for pattern in (END + name.encode(*ENCODING) + END for name in wanted if isinstance(name, str)):
-            row, at = first - 1, -1
-            while (found := data.find(pattern, at + 1)) >= 0:
-                row, at = row + data.count(END, at + 1, found + 1), found
-                rows.append(row)
-        return sorted(row for row in rows if start <= row < stop)
+
+def hashes_of(ids: Iterable[Any]) -> np.ndarray:
+    """16 bits for each id, by which it can be found without reading the others."""
+    texts = (name if isinstance(name, str) else str(int(name)) for name in ids)
+    return np.fromiter((xxh3_64_intdigest(text.encode(*ENCODING)) for text in texts), np.uint64).astype(np.uint16)
 
 
 def _as_array(rows: range | np.ndarray) -> np.ndarray:
@@ -145,13 +131,20 @@ class SavedIds(StoredIds):
         return list, (list(self),)
 
     def find(self, wanted: Set[Any]) -> np.ndarray:
-        """A few ids are searched for in the file's bytes, which makes no Python object for the others."""
-        if self._rows.step != 1:
+        """Only the ids with a wanted hash are read."""
+        are_few = len(wanted) <= FEW_IDS and all(isinstance(name, str | Integral) for name in wanted)
+        if not (are_few and self._rows.step == 1 and f"{HASHES}.npy" in self._archive):
             return super().find(wanted)
         self._archive.require_unchanged()
-        parts = spans(self._rows.stop, IDS_AT_ONCE, self._rows.start)
-        rows = [row for part in parts for row in self._values.find(part.start, part.stop, wanted)]
-        return np.array(rows, np.int64) - self._rows.start
+        hashes, is_wanted = self._archive.array(HASHES, np.uint16, None), np.zeros(1 << 16, bool)
+        if len(hashes.unchecked) < self._rows.stop:
+            raise self._archive.damaged(f"{HASHES} is too short")
+        is_wanted[hashes_of(wanted)] = True
+        rows = []
+        for part in spans(self._rows.stop, HASHES_AT_ONCE, self._rows.start):
+            likely = np.flatnonzero(is_wanted[hashes.read(part.start, part.stop)]) + (part.start - self._rows.start)
+            rows += [row for row, name in zip(likely.tolist(), self.take(likely), strict=True) if name in wanted]
+        return np.array(rows, np.int64)
 
 
 def read_ids(archive: MappedArchive, kind: str | None, n_rows: int, rows: slice) -> Ids:

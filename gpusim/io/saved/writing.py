@@ -3,7 +3,7 @@
 import json
 import os
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from numbers import Integral
 from typing import IO, Any
@@ -32,7 +32,7 @@ from .reading import (
     Manifest,
     is_library,
 )
-from .values import ENCODING, END, IDS_AT_ONCE, IDS_PER_OFFSET, array_names
+from .values import ENCODING, END, HASHES, IDS_AT_ONCE, IDS_PER_OFFSET, array_names, hashes_of
 
 # A segment is built in memory, and its planes of 32 KB are long enough to read from a disk one by one.
 SEGMENT_ROWS, SEGMENT_BYTES = 1 << 18, 64 << 20
@@ -81,11 +81,18 @@ class _ValueWriter:
             self._offsets.append(np.array([self._values.length]))
 
 
-def _as_int64(ids: Sequence[Any]) -> np.ndarray:
-    try:
-        return np.array(list(map(int, ids)), np.int64)
-    except OverflowError:
-        raise ValueError("a saved id must fit in int64, or be a string; use ids=map(str, ids)") from None
+class _IdWriter(_ValueWriter):
+    def __init__(self, archive: ArchiveWriter, kind: str) -> None:
+        super().__init__(archive, None, TEXT if kind == "text" else WHOLE)
+        self._hashes = archive.growing(HASHES, np.uint16, is_read_whole=True)
+
+    def append(self, values: Any) -> None:
+        try:
+            values = values if self._offsets else np.array(list(map(int, values)), np.int64)
+        except OverflowError:
+            raise ValueError("a saved id must fit in int64, or be a string; use ids=map(str, ids)") from None
+        super().append(values)
+        self._hashes.append(hashes_of(values if self._offsets else values.tolist()))
 
 
 class _ColumnWriter:
@@ -185,7 +192,7 @@ class _LibraryWriter:
         self._archive, self._no_rows, self._n_rows = archive, first[:0], 0
         self._rows = (_BitWriter if isinstance(first, Fingerprints) else _ArrayWriter)(archive, first)
         self._id_kind = _id_kind(first.ids and first.ids[:1])
-        self._ids = _ValueWriter(archive, None, TEXT if self._id_kind == "text" else WHOLE) if self._id_kind else None
+        self._ids = _IdWriter(archive, self._id_kind) if self._id_kind else None
         self._columns = _ColumnWriter(archive, first)
 
     def append(self, piece: Container) -> None:
@@ -198,7 +205,7 @@ class _LibraryWriter:
                 mixed = " and ".join(f"{name or 'no'} ids" for name in (self._id_kind, kind))
                 raise ValueError(f"the rows mix {mixed}; give every row a string, or every row a whole number")
             if self._ids and ids:
-                self._ids.append(ids if kind == "text" else _as_int64(ids))
+                self._ids.append(ids)
         self._columns.append(piece)
         self._rows.append(piece)
         self._n_rows += len(piece)
