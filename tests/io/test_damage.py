@@ -58,7 +58,7 @@ def jobs(sound):
         lambda rows: list(rows.ids),
         lambda rows: rows.ids[last],
         lambda rows: rows.rows_of([last_id]).tolist(),
-        *(lambda rows, name=name: rows.columns[name].tolist() for name in sound.columns),
+        *(lambda rows, name=name: rows.columns.take(slice(None))[name].tolist() for name in sound.columns),
         *([row_totals] if hasattr(sound, "counts") else []),
     ]
 
