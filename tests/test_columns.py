@@ -153,6 +153,8 @@ def test_columns_are_copies_that_cannot_change():
         rows.columns["a"][0] = 5
     with pytest.raises(KeyError, match=r"^no column is named 'c'; the rows have 'a', 'b'"):
         rows.columns["c"]
+    with pytest.raises(TypeError, match=r"pass dict\(rows.columns\)"):
+        pd.DataFrame(rows.columns)
 
 
 @pytest.mark.parametrize(
@@ -164,6 +166,8 @@ def test_columns_are_copies_that_cannot_change():
         ({"a": [1, "x"]}, "not int and str"),
         ({"a": [2**63, 1]}, "too long for int64"),
         ({"a": [2**53 + 1, None]}, "too long for float64"),
+        (pl.DataFrame({"a": [2**53 + 1, None]}), "too long for float64"),
+        (pd.DataFrame({"a": [1, 2]}, index=["y", "x"]), "ids in another order"),
         ({"a": np.array([1, 2], "M8[D]")}, "numbers or text"),
         ({"a": None}, "no column is named 'a'"),
         ({0: [1, 2]}, "name must be a string"),
@@ -173,7 +177,7 @@ def test_columns_are_copies_that_cannot_change():
 )
 def test_bad_columns(columns, message):
     with pytest.raises((TypeError, ValueError, KeyError), match=message):
-        Vectors([[1], [2]]).with_columns(columns)
+        Vectors([[1], [2]], ids="xy").with_columns(columns)
 
 
 @pytest.mark.parametrize(

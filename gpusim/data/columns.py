@@ -1,15 +1,17 @@
 """Columns: numbers or text that travel with a container's rows. They stay on the host, wherever the rows live."""
 
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral, Number
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .. import backend
 from . import frames
+from .ids import Ids
 
 TEXT, WHOLE, REAL = np.dtype(object), np.dtype(np.int64), np.dtype(np.float64)
 SMILES = "smiles"  # the column of each molecule's SMILES, whatever its file calls them
@@ -148,6 +150,11 @@ class Columns(Mapping[str, np.ndarray]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Columns, (self.in_memory().stored,)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError(
+            "for a frame, pass dict(rows.columns); for an array, take one column by its name"
+        )  # pandas would list the names
+
     def types(self) -> list[str]:
         """Each name with its type, for people to read."""
         return [f"{name} ({type_name(column.dtype)})" for name, column in self.stored.items()]
@@ -174,11 +181,12 @@ class Columns(Mapping[str, np.ndarray]):
                 )
         return cls({name: _joined(name, [part.stored[name] for part in parts]) for name in first}) if first else first
 
-    def updated(self, given: Any, n_rows: int) -> "Columns":
+    def updated(self, given: Any, n_rows: int, ids: Ids) -> "Columns":
         """These columns with a user's mapping or frame, in which None drops a column."""
         stored = dict(self.stored)
         for name, values in _named(given):
             if values is not None:
+                _refuse_other_order(values, ids, name)
                 stored[name] = _own_column(values, f"the column {name!r}", n_rows)
             elif stored.pop(name, None) is None:
                 self[name]  # raises the error
@@ -219,9 +227,21 @@ def _named(given: Any) -> list[tuple[str, Any]]:
     return pairs
 
 
+def _refuse_other_order(values: Any, ids: Ids, name: str) -> None:
+    """Values pair with rows by position, which is not what a pandas index of the same ids in another order says."""
+    is_indexed = isinstance(values, getattr(sys.modules.get("pandas"), "Series", ())) and ids is not None
+    if is_indexed and (keys := values.index.tolist()) != (names := list(ids or ())) and set(keys) == set(names):
+        raise ValueError(
+            f"the index of the column {name!r} has the rows' ids in another order; pass frame.loc[list(rows.ids)] "
+            "to pair them by id, or its .to_numpy() to pair them by position"
+        )
+
+
 def _own_column(given: Any, role: str, n_rows: int) -> np.ndarray:
     """A copy of a user's values, as numbers with NaN for those missing, or as text with ""."""
-    values = frames.to_numpy(given)
+    column = frames.series(given)
+    has_gaps = column is not None and column.dtype.is_integer() and column.null_count()  # NumPy would round long ones
+    values = column.to_list() if column is not None and has_gaps else frames.to_numpy(given)
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     if isinstance(values, str | bytes | Mapping | set | frozenset) or not hasattr(values, "__iter__"):

@@ -220,7 +220,7 @@ class Container(metaclass=_ListsPublicNames):
         >>> rows[1].columns["price"]
         array([8.])
         """
-        return self.labelled(self.ids, self.columns.updated(columns, len(self)))
+        return self.labelled(self.ids, self.columns.updated(columns, len(self), self.ids))
 
     def rows_of(self, ids: Any) -> np.ndarray:
         """The row indices of these ids, or of one id. One that is absent, or that several rows have, is an error.
@@ -234,7 +234,7 @@ class Container(metaclass=_ListsPublicNames):
         if self.ids is None:
             raise ValueError("the rows have no ids; give them some with ids=, or index them by number")
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
-        wanted = [ids] if isinstance(ids, str | int) else own_ids(ids) or []
+        wanted = [ids] if isinstance(ids, str) or not hasattr(ids, "__iter__") else own_ids(ids) or []
         if isinstance(self.ids, StoredIds):
             rows = self.ids.find(set(wanted))
             return look_up(wanted, row_of_id(ids_at(self.ids, rows), rows.tolist()), self.ids)
@@ -276,6 +276,10 @@ def _is_whole(key: Any) -> bool:
 
 
 def _row_numbers(key: Any, n_rows: int) -> np.ndarray:
+    if isinstance(key, str):
+        raise TypeError(
+            f"index by row number: rows[rows.rows_of({key!r})] takes an id, and rows.columns[{key!r}] a column"
+        )
     rows = None if isinstance(key, tuple) else backend.to_host(backend.as_array(key, "the index"))
     if rows is None or rows.ndim > 1 or (rows.size and rows.dtype.kind not in "biu"):
         raise TypeError("index by row, with a number, a slice, a 1-D index array or a mask")

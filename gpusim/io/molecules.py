@@ -106,8 +106,8 @@ def _ignore_note(note: str) -> None:
     """Only the commands say which columns they took."""
 
 
-def kept_names(keep: Iterable[str] | str) -> list[str]:
-    names = [keep] if isinstance(keep, str) else list(keep)
+def kept_names(keep: Iterable[str] | str | None) -> list[str]:
+    names = [keep] if isinstance(keep, str) else [] if keep is None else list(keep)
     if not all(isinstance(name, str | int) for name in names):
         raise TypeError(f"keep must list the names of columns, not {keep!r:.60}")
     return list(dict.fromkeys(map(str, names)))
@@ -130,7 +130,7 @@ def read_smiles(
     features: bool = False,
     smiles_column: Column | None = None,
     id_column: Column | None = None,
-    keep: Iterable[str] | str = (),
+    keep: Iterable[str] | str | None = None,
     separator: str | None = None,
     header: bool | None = None,
     quotes: bool | None = None,
@@ -191,7 +191,7 @@ def read_sdf(
     chirality: bool = False,
     features: bool = False,
     id_column: str | None = None,
-    keep: Iterable[str] | str = (),
+    keep: Iterable[str] | str | None = None,
     encoding: str | None = None,
     on_invalid: OnInvalid = None,
     progress: ProgressOption = False,
