@@ -14,7 +14,7 @@ from ..io.id_lists import read_id_list
 from ..io.source import Source
 from ..runtime.threads import spans
 from .inputs import VectorFile, tell
-from .options import INPUT, bundle
+from .options import INPUT, bundle, parsed_by
 
 COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 COMPARISONS |= {"<": operator.lt, ">": operator.gt, "=": operator.eq}
@@ -98,7 +98,7 @@ class Condition:
 filter_options = bundle(
     click.option(
         "--where",
-        type=Condition,
+        type=parsed_by(Condition),
         metavar="'price<100'",
         multiple=True,
         help="Choose only among the rows that pass: a column, a comparison and a value. It may be given many times.",

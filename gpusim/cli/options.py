@@ -1,8 +1,7 @@
 """The arguments and options that several commands share."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -63,24 +62,25 @@ def per_file(context: click.Context, parameter: click.Parameter, values: tuple[A
     return [values[0], values[-1]] if values else [None, None]
 
 
-@contextmanager
-def _as_bad_parameter() -> Iterator[None]:
-    """Keep the message of a `ValueError`, which older releases of Click drop."""
-    try:
-        yield
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def parsed_by(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """An option's `type` that keeps the message of a `ValueError`, which older releases of Click drop."""
+
+    def value(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return value
 
 
 def _separator(text: str) -> str:
-    with _as_bad_parameter():
-        separator_of(text)
+    separator_of(text)
     return text
 
 
 def _encoding(text: str) -> str:
-    with _as_bad_parameter():
-        return Source("-", text).encoding or text
+    return Source("-", text).encoding or text
 
 
 def table_options(**settings: Any) -> Decorator:
@@ -88,11 +88,16 @@ def table_options(**settings: Any) -> Decorator:
     option = partial(click.option, default=None, **settings)
     return bundle(
         option(
-            "--separator", type=_separator, metavar="SEP", help="tab, comma, semicolon, space, none or a character."
+            "--separator",
+            type=parsed_by(_separator),
+            metavar="SEP",
+            help="tab, comma, semicolon, space, none or a character.",
         ),
         option("--header/--no-header", help="Whether a row names the columns."),
         option("--quotes/--no-quotes", help="Whether quotation marks enclose cells, or are text."),
-        option("--encoding", type=_encoding, metavar="NAME", help="Of text that is not UTF-8: cp1252, utf-16..."),
+        option(
+            "--encoding", type=parsed_by(_encoding), metavar="NAME", help="Of text that is not UTF-8: cp1252, utf-16..."
+        ),
     )
 
 

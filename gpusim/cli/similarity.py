@@ -18,7 +18,16 @@ from ..runtime.limits import require_memory
 from ..similarity import pairwise_distance, pairwise_similarity
 from .filters import RowFilter, filter_options
 from .inputs import InputFiles, VectorFile, concatenated, input_options, naming_files, numbered
-from .options import INPUT, compute_options, k_option, keep_option, output_option, plot_option, threshold_option
+from .options import (
+    INPUT,
+    compute_options,
+    k_option,
+    keep_option,
+    output_option,
+    parsed_by,
+    plot_option,
+    threshold_option,
+)
 from .outputs import ROW_SUFFIXES, destination, show_progress
 
 TOO_LARGE_ADVICE = "Write it with -o OUT.npy, which needs only disk space, or use `gpusim search`."
@@ -87,7 +96,12 @@ def _bins(text: str) -> int | list[float]:
 @click.argument("file", type=INPUT)
 @click.argument("other", metavar="[FILE]", type=INPUT, required=False)
 @click.option(
-    "--bins", type=_bins, default="100", metavar="N", show_default=True, help="Their number, or edges: 0,0.4,0.7,1."
+    "--bins",
+    type=parsed_by(_bins),
+    default="100",
+    metavar="N",
+    show_default=True,
+    help="Their number, or edges: 0,0.4,0.7,1.",
 )
 @output_option
 @plot_option("Also draw the histogram.")
