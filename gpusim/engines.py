@@ -136,7 +136,9 @@ def _choices(
             plain, seconds = FilePlanes(), on_file
             has_kernels = kind == "bits" and (is_search or len(job.x) > FEW_QUERIES)  # others read the whole file
     kernels = kind, reduction, job.metric.expression, is_search and job.reads_planes
-    if has_kernels and pricing.worth_compiling(kernels, seconds, is_custom=not job.metric.bounded):
+    if has_kernels and pricing.worth_compiling(
+        kernels, seconds, is_custom=not (job.metric.bounded or job.metric.unscaled)
+    ):
         engine_for = None
         with pricing.FallingBack(kernels), jit.importing_kernels():
             engine_for = _accelerator("cpu")
@@ -211,4 +213,8 @@ def _card_arithmetic(job: Job, dtype: np.dtype | None) -> Arithmetic:
     if dtype is None and job.x.shape[1] <= MAX_HALF_WIDTH and job.metric.compilable and not job.metric.masked:
         return "float16"
     is_narrow = all(rows.anchor.dtype in (np.float16, np.float32) for rows in (job.x, job.y))
-    return "float32" if job.on_bits or (is_narrow and dtype != np.float64 and job.metric.bounded) else "float64"
+    return (
+        "float32"
+        if job.on_bits or (is_narrow and dtype != np.float64 and (job.metric.bounded or job.metric.name == "dot"))
+        else "float64"
+    )

@@ -17,7 +17,7 @@ from .backend import Array
 from .runtime.threads import checkpoint, get_num_threads, spans
 from .tiles.engine import Apply, Cut, Engine
 from .tiles.job import FLOAT32, FLOAT64, Job
-from .tiles.sides import FEATURE_CHUNK, Side, SparseSide, row_sums, sparse_sides, squared_norms
+from .tiles.sides import FEATURE_CHUNK, Side, SparseSide, row_sums, sparse_sides, squared_norms, subtract_offset
 from .tiles.stream import Shape, Tiles
 
 # The side of a square tile. On the host it shrinks as threads multiply, to bound their memory together.
@@ -26,6 +26,8 @@ HOST_WORKSPACE_BYTES = 160e6
 DEVICE_ENTRY_BYTES = 24  # a float64, and what a reduction makes of it
 # The margin of a user's formula on reals, relative to its largest score. It allows for the root of a difference.
 FORMULA_MARGIN = 2.0**-22
+# A product loses half its digits on rows that are closer than this share of their norm, so those are subtracted.
+CLOSE_PAIRS = 1e-3
 SAMPLE_ROWS, SAMPLE_COLUMNS = 32, 2048
 
 
@@ -40,11 +42,16 @@ class Product(Tiles):
     def __init__(self, job: Job, dtype: np.dtype, apply: Apply, for_search: bool = False) -> None:
         given = [job.x] if job.is_self else [job.x, job.y]
         if job.x.is_sparse or job.y.is_sparse:
-            sides = sparse_sides(given, self.norms_of, repeatable=for_search)
+            sides = sparse_sides(given, self.norms_of, repeatable=for_search, all_columns=job.metric.is_distance)
         else:
             sides = [self.side_type(rows, job.xp, self.norms_of) for rows in given]
-        repeatable = for_search and all(isinstance(side, SparseSide) for side in sides)
-        self.precision = _take_norms(sides, dtype if job.metric.bounded else FLOAT64, repeatable)
+            if job.metric.is_distance:
+                subtract_offset(sides)
+        is_sparse = all(isinstance(side, SparseSide) for side in sides)
+        # A Euclidean matrix needs float64, since its formula takes a difference of the sums.
+        may_be_narrow = job.metric.bounded or (job.metric.unscaled and (for_search or not job.metric.is_distance))
+        repeatable = for_search and is_sparse and not job.metric.is_distance
+        self.precision = _take_norms(sides, dtype if may_be_narrow else FLOAT64, repeatable)
         super().__init__(job, self.precision.work if for_search else dtype, sides[0].xp)
         self.x, self.y, self.apply, self.metric = sides[0], sides[-1], apply, job.metric
         self.n_features = max(1, self.x.width)  # rows of no features score as zero rows do
@@ -52,6 +59,7 @@ class Product(Tiles):
         self.xx, self.yy = norms[0], norms[-1]
         self.scaled = not self.metric.scale_free and any(side.exponents is not None for side in sides)
         self.margin = self.precision.error if self.metric.bounded else self._formula_margin()
+        self.rescores_close_pairs = job.metric.is_distance and self.margin > 0 and not for_search
 
     def write(self, rows: slice, columns: slice, out: Array) -> None:
         # LLVM does not vectorise the formula in place, but a card saves a tile of memory.
@@ -62,6 +70,9 @@ class Product(Tiles):
             out[...] = self.metric.clipped(*self._unscaled(xy, xx[:, None], yy, (rows, None), columns), self.n_features)
         else:
             self.apply(self.metric, xy, xx, yy, self.n_features, out)
+        if self.rescores_close_pairs:
+            down, across = self.xp.nonzero(abs(out) < CLOSE_PAIRS * self.xp.sqrt(xx)[:, None])
+            out[down, across] = self.pair_scores(down + rows.start, across + columns.start)
 
     def dots(self, rows: slice, columns: slice, out: Array | None = None) -> Array:
         """A tile's xy. Wide rows are multiplied in parts, which add up in float64."""
@@ -122,22 +133,21 @@ class Product(Tiles):
         return min(int(HOST_WORKSPACE_BYTES / max(threads, 3) / column_bytes), self.y.n_rows * n_strips // threads)
 
     def _formula_margin(self) -> float:
-        """Nothing is known of a user's formula on reals, so rows cannot be rescaled, nor its error bounded."""
+        """For a formula with no bounds, whose rows cannot be rescaled. The error of a user's is not known."""
         if self.scaled:
             raise ValueError(f"{self.metric!r} needs rows whose norms are 0 or from 1e-70 to 1e70; rescale them")
         if not self.precision.error:
             return 0.0
         xx, yy = float(self.xx.max()), float(self.yy.max())
+        if self.metric.unscaled:
+            error = self.precision.error
+            return math.sqrt(error * (xx + yy)) if self.metric.is_distance else error * math.sqrt(xx * yy)
         sizes = abs(self.metric(np.sqrt(xx * yy) * np.array([-1, 0, 1]), xx, yy, self.n_features))
         return FORMULA_MARGIN * (float(sizes[sizes < np.inf].max(initial=0)) or 1)
 
-    def rounded(self) -> "Product | None":
-        """A faster product with a wider margin, if an accelerator has one."""
-        return None
-
     def best_possible(self, rows: Array) -> Array | float:
         if not self.metric.bounded:
-            return np.inf
+            return 0.0 if self.metric.is_distance else np.inf
         return (self.xx[rows] > 0) | self.metric.bits_only  # a zero row scores 0
 
     def exact_scores(self, rows: Array, columns: Array, found: Array) -> Array:
@@ -149,7 +159,8 @@ class Product(Tiles):
         for span in spans(len(rows), self.values_at_once() // max(1, min(self.x.width, FEATURE_CHUNK))):
             checkpoint()
             xy, xx, yy, *more = add_up(self.pair_sums(rows[span], columns[span], part) for part in self.x.features)
-            if self.x.rows.is_sparse and self.y.rows.is_sparse:  # their blocks hold only the columns that both may use
+            if self.x.rows.is_sparse and self.y.rows.is_sparse and not self.metric.is_distance:
+                # Their blocks hold only the columns that both may use.
                 xx, yy = self.xx[rows[span]], self.yy[columns[span]]
             if self.scaled:
                 xy, xx, yy = self._unscaled(xy, xx, yy, rows[span], columns[span])
@@ -160,11 +171,14 @@ class Product(Tiles):
         return 1 << 16 if self.xp is np else backend.card_chunk(self.xp, 1 << 24, 48)
 
     def pair_sums(self, rows: Array, columns: Array, features: slice) -> Array:
-        a, b = self.x.block(rows, features, FLOAT64), self.y.block(columns, features, FLOAT64)
+        a, b = self.x.values(rows, features), self.y.values(columns, features)
         return self.xp.stack([row_sums(terms) for terms in self.terms(a, b)])
 
     def terms(self, a: Any, b: Any) -> Iterable[Any]:
         """The arrays whose row sums are the formula's arguments."""
+        if self.metric.is_distance:  # the distance of their difference from a zero row, which cancels no digits
+            a = a - b
+            b = a * 0
         return a * b, a * a, b * b
 
 
@@ -238,8 +252,6 @@ class Gemm(Engine):
 
     def filter(self, job: Job, cut: Cut) -> Product:
         product = self.tiles(job, FLOAT32, for_search=True)
-        if (rounded := product.rounded()) and _is_sharp_enough(rounded, cut):
-            return rounded
         if product.dtype == FLOAT64 or _is_sharp_enough(product, cut):
             return product
         return self.tiles(job, FLOAT64, for_search=True)

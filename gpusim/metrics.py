@@ -23,6 +23,9 @@ Formula = Callable[..., Value]
 
 # A named formula's ceiling gives way by more than rounding could bend it from rising with xy.
 SLACK = 1e-12
+ROUNDING_ABOVE_1 = 1e-9  # how far a user's formula may round past 1, and still give a distance of 0
+SOME_NORMS = np.array([1.0, 2, 7, 90])
+USE_A_DISTANCE = 'Use metric="euclidean", or a similarity such as "cosine".'
 
 
 def ratio(numerator: Value, denominator: Value, when_empty: int = 0) -> Value:
@@ -45,6 +48,18 @@ def dice(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
 
 def tanimoto(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
     return ratio(xy, xx + yy - xy)
+
+
+def tanimoto_reached(t: Value, norms: Value) -> Value:
+    return t / (1 + t) * norms
+
+
+def dice_reached(t: Value, norms: Value) -> Value:
+    return t / 2 * norms
+
+
+def dot_reached(t: Value, norms: Value) -> Value:
+    return t
 
 
 def tanimoto_distance(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
@@ -74,6 +89,25 @@ def balanced_tversky(xy: Value, xx: Value, yy: Value, n: Value, weight: Value) -
 def continuous_dice(xy: Value, x_sum: Value, y_sum: Value, overlap: Value) -> Value:
     """Takes sums in place of squared norms, and Σ x·sign(y) in place of the feature count."""
     return ratio(2 * xy, ratio(xy, overlap) * x_sum + y_sum)
+
+
+def dot(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
+    return xy
+
+
+def euclidean_distance(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
+    return np.sqrt(np.maximum(xx + yy - 2 * xy, 0.0))
+
+
+def euclidean(xy: Value, xx: Value, yy: Value, n: Value) -> Value:
+    """Negated, since engines keep the highest scores."""
+    return -euclidean_distance(xy, xx, yy, n)
+
+
+def _checked_complement(formula: Formula, *arguments: Value) -> Value:
+    """1 − score, or infinity for a score above 1, which has no distance."""
+    distance = 1 - formula(*arguments)
+    return np.where(np.less(distance, -ROUNDING_ABOVE_1), math.inf, np.maximum(distance, 0.0))
 
 
 def _complement(formula: Formula, *arguments: Value) -> Value:
@@ -119,7 +153,11 @@ class Metric:
     masked = False  # x is a 0/1 mask and y is non-negative; see `continuous_dice`
     # One division of integers: in float32 it equals the float64 quotient rounded, for counts below 2**24.
     single_division = False
-    distance = False
+    unscaled = False  # a named metric in the rows' own units: the dot product, or the Euclidean distance
+    is_distance = False  # engines score minus the Euclidean distance, and users see the distance
+    from_as_distance = False
+    # From (t, xx + yy), the least xy that scores t, if that is linear in the second. Searches of reals filter by it.
+    least_xy: Formula | None = None
 
     def __init__(self, formula: Formula) -> None:
         try:
@@ -145,7 +183,11 @@ class Metric:
         return scores.clip(*self.bounds) if self.bounded else scores
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Metric) and (self.expression, self.parameters) == (other.expression, other.parameters)
+        return isinstance(other, Metric) and self._identity == other._identity
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        return self.expression, self.parameters, self.unscaled
 
     def __hash__(self) -> int:
         return hash((len(self.expression), self.parameters))
@@ -199,19 +241,38 @@ class Metric:
     def _as_distance(self) -> "Metric":
         other = copy(self)
         vars(other).pop("expression", None)
-        other.distance = True
+        other.from_as_distance = True
         if self.bounded:  # a fraction is rounded once, so that 1 − 7/10 is 0.3
             other.formula = EXACT_DISTANCES.get(self.formula) or partial(_complement, self.formula)
             other.bounds, other.single_division = (0.0, 2.0), self.formula in EXACT_DISTANCES
+        elif self.is_distance:
+            other.formula = partial(_checkable, euclidean_distance)
+        elif (abs(self(SOME_NORMS, SOME_NORMS, SOME_NORMS, 101.0) - 1) <= ROUNDING_ABOVE_1).all():
+            other.formula = partial(_checkable, partial(_checked_complement, partial(symbolic.evaluate, self._steps)))
         else:
-            other.formula = partial(_checkable, partial(_complement, partial(symbolic.evaluate, self._steps)))
+            raise ValueError(
+                f"{self!r} has no distance 1 − score: a row does not score 1 with itself. {USE_A_DISTANCE}"
+            )
         return other
+
+    def reported(self, scores: Value) -> Value:
+        """An engine's scores as the user sees them, and the other way round."""
+        return 0 - scores if self.is_distance else scores
+
+    @property
+    def score_name(self) -> str:
+        return "distance" if self.is_distance else "similarity"
+
+    @property
+    def on_values(self) -> bool:
+        """Whether count fingerprints are scored by their dot product, in place of the sum of their minima."""
+        return self.scale_free or self.unscaled
 
     def on_bits(self) -> "Metric":
         """The metric to use when both sides are 0/1, where continuous Dice is Dice."""
         if not self.masked:
             return self
-        return METRICS["dice"].as_distance() if self.distance else METRICS["dice"]
+        return METRICS["dice"].as_distance() if self.from_as_distance else METRICS["dice"]
 
     def arithmetic(self, dtype: np.dtype, most: int) -> np.dtype:
         """The type to score counts up to `most` in: float32 only where that gives float64's value, rounded."""
@@ -224,13 +285,17 @@ class Metric:
 
     def stays_finite(self, xx: np.ndarray, fewest: float, most: float, n: float) -> bool:
         """Whether bounds show that counts with one of these `xx`, and a yy in this range, have a finite score."""
-        if self.bounded or not self.compilable:
+        if self.bounded or self.from_as_distance or not self.compilable:
             return self.bounded
         low, high, _ = enclosure(self._steps, (0.0, np.minimum(xx, most)), (xx, xx), (fewest, most), (n, n))
         return bool(np.all(np.maximum(abs(low), abs(high)) < np.finfo(np.float32).max / 2))
 
     def require_finite(self, scores: Any) -> None:
         if not self.bounded and scores.size and not float(scores.max()) < math.inf:
+            if self.from_as_distance and not self.is_distance:
+                raise ValueError(
+                    f"{self!r} has no distance 1 − score: it scores some pair above 1, or NaN. {USE_A_DISTANCE}"
+                )
             raise ValueError(
                 f"{self!r} gives an infinite or NaN score for some pair of rows. Only 0/0 is taken as 0: look for "
                 "another division by 0, the root of a negative number, or values too large to square"
@@ -242,8 +307,17 @@ class NamedMetric(Metric):
 
     bounded, bounds, symmetric = True, (-1.0, 1.0), True
 
-    def __init__(self, name: str, formula: Formula, *parameters: float, **facts: bool) -> None:
+    def __init__(self, name: str, formula: Formula, *parameters: float, **facts: Any) -> None:
         vars(self).update(facts, name=name, formula=formula, parameters=parameters)
+
+
+class UnscaledMetric(Metric):
+    """A named formula that has no bounds, and so runs as a user's does."""
+
+    unscaled = symmetric = True
+
+    def __init__(self, formula: Formula, **facts: Any) -> None:
+        vars(self).update(facts, name=formula.__name__, formula=partial(_checkable, formula), _steps=trace(formula, 4))
 
 
 @dataclass(frozen=True)
@@ -274,12 +348,14 @@ class Tversky:
 METRICS: dict[str, Metric] = {
     metric.name: metric
     for metric in (
-        NamedMetric("tanimoto", tanimoto, single_division=True),
+        NamedMetric("tanimoto", tanimoto, single_division=True, least_xy=tanimoto_reached),
         NamedMetric("jaccard", tanimoto, single_division=True, bits_only=True),
-        NamedMetric("dice", dice, single_division=True),
+        NamedMetric("dice", dice, single_division=True, least_xy=dice_reached),
         NamedMetric("cosine", cosine, scale_free=True),
         NamedMetric("modified_tanimoto", modified_tanimoto, bits_only=True),
         NamedMetric("continuous_dice", continuous_dice, symmetric=False, scale_free=True, masked=True),
+        UnscaledMetric(dot, least_xy=dot_reached),
+        UnscaledMetric(euclidean, is_distance=True),
     )
 }
 EXACT_DISTANCES: dict[Formula, Formula] = {tanimoto: tanimoto_distance, dice: dice_distance}
@@ -304,3 +380,12 @@ def resolve(metric: MetricOption) -> Metric:
         return _tversky(float(metric.alpha), float(metric.beta))
     error = ValueError if isinstance(metric, str) else TypeError
     raise error(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}, Tversky(alpha, beta) or Metric(formula)")
+
+
+def resolve_similarity(metric: MetricOption, function: str) -> Metric:
+    """`resolve` for a function that gives similarities."""
+    if (resolved := resolve(metric)).is_distance:
+        raise ValueError(
+            f'{function} gives similarities, and "{resolved.name}" is a distance; use pairwise_distance or a search'
+        )
+    return resolved

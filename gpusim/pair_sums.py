@@ -162,7 +162,7 @@ def _value_sums(a: Any, b: Any, metric: Metric) -> Sums | None:
 
 def _tile_sums(x: Pairing, y: Pairing, features: slice, metric: Metric, xp: Namespace) -> Sums | None:
     if isinstance(x.rows, CountFingerprints):
-        return _counted_sums(x.arrays(xp), y.arrays(xp), metric.scale_free)
+        return _counted_sums(x.arrays(xp), y.arrays(xp), metric.on_values)
     if isinstance(x.rows, Fingerprints) and isinstance(y.rows, Fingerprints):
         return _packed_sums(x.arrays(xp)[0], y.arrays(xp)[0], x.rows.shape[1])
     return _value_sums(x.values(features, xp), y.values(features, xp), metric)
@@ -174,7 +174,7 @@ def _compiled_sums(x: Pairing, y: Pairing, features: slice, metric: Metric, xp: 
 
     out = np.full((4, len(x)), float(x.rows.shape[1]))
     if isinstance(x.rows, CountFingerprints):
-        pair_kernels.common_counts(_read_only(x), _read_only(y), metric.scale_free, out)
+        pair_kernels.common_counts(_read_only(x), _read_only(y), metric.on_values, out)
     elif isinstance(x.rows, Fingerprints) and isinstance(y.rows, Fingerprints):
         pair_kernels.common_bits(*_read_only(x), *_read_only(y), out)
     else:

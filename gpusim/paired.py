@@ -14,7 +14,7 @@ from .data.container import Container
 from .data.fp_types import require_one_type
 from .fingerprints import CountFingerprints, Fingerprints
 from .fingerprints.molecules import fingerprinted
-from .metrics import METRICS, Metric, MetricOption, resolve
+from .metrics import METRICS, Metric, MetricOption, resolve_similarity
 from .pair_sums import ARRAY_TILE, Pairing, paired_scores, plain_score
 from .rows import Vectors, as_numbers, as_operands, score_dtype
 from .rows.mistakes import BEST_OF_WHITE, refuse_white_mask
@@ -64,7 +64,11 @@ def _as_matrix(numbers: Any, shape: Shape, axes: Shape, name: str) -> Any:
 def _as_rows(x: Any, y: Any, metric: Metric, names: tuple[str, str]) -> tuple[Container, Container, Metric]:
     if is_dense(x) and is_dense(y):  # packing would take as long as scoring
         return Vectors.borrowed(x, names[0]), Vectors.borrowed(y, names[1]), metric
-    if (isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints)) and metric == METRICS["cosine"]:
+    if (
+        (isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints))
+        and metric.on_values
+        and not metric.masked
+    ):
         return *as_operands(x, y, METRICS["tanimoto"], names)[:2], metric  # their sums need no sparse copy
     x, y = (
         rows if isinstance(rows, Container) else Vectors.borrowed(rows, name)
@@ -145,9 +149,9 @@ def paired_similarity(
     (2, 3)
     """
     x, y = both_as_numbers(X, Y, ("X", "Y"))
-    formula = resolve(metric)
+    formula = resolve_similarity(metric, "paired_similarity")
     scores = score_pairs(x, y, formula, backend.as_scalar(axis), device, ("X", "Y"), score_dtype(x, y))
-    if scores.size and not formula.scale_free:
+    if scores.size and not formula.on_values:
         with backend.place("auto", scores).active():
             if 0 < float(scores.max()) < BEST_OF_WHITE:
                 _check_masks((X, Y), (x, y), formula, ("X", "Y"))

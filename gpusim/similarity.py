@@ -10,7 +10,7 @@ from . import backend, engines
 from .backend import Array, DeviceOption
 from .engines import Job
 from .fingerprints import Fingerprints, bits
-from .metrics import Metric, MetricOption, resolve
+from .metrics import Metric, MetricOption, resolve, resolve_similarity
 from .rows import as_numbers, as_operands
 from .runtime.disk import reserve
 from .runtime.progress import ProgressOption, reporting
@@ -38,7 +38,7 @@ def pairwise_similarity(
     X, Y : Fingerprints, 2-D arrays, sparse matrices or lists of RDKit vectors
         Rows of one width. Without `Y`, `X` is compared with itself: the matrix is exactly symmetric for a
         symmetric metric, and its diagonal is 1, except that a zero row scores as two zero vectors do.
-    metric : "tanimoto", "dice", "cosine", "modified_tanimoto", "continuous_dice", Tversky or Metric
+    metric : "tanimoto", "dice", "cosine", "dot", "modified_tanimoto", "continuous_dice", Tversky or Metric
         See the function of each name for its formula. For "continuous_dice", `X` holds the masks.
     dtype : float32 or float64, optional
         By default that of `out`; else float32 for float32 or float16 input, and float64 for any other.
@@ -60,7 +60,7 @@ def pairwise_similarity(
     array([[1. , 0.5],
            [0.5, 1. ]])
     """
-    return _matrix(X, Y, resolve(metric), dtype, out, False, device, progress)
+    return _matrix(X, Y, resolve_similarity(metric, "pairwise_similarity"), dtype, out, False, device, progress)
 
 
 def pairwise_distance(
@@ -74,7 +74,7 @@ def pairwise_distance(
     device: DeviceOption = None,
     progress: ProgressOption = False,
 ) -> Array:
-    """1 − similarity, for every row of `X` and every row of `Y`.
+    """1 − similarity, or with `metric="euclidean"` that distance, for every row of `X` and every row of `Y`.
 
     Named metrics give no negative distance, and without `Y` the diagonal is 0, for zero rows too.
     `condensed=True` gives the upper triangle in the order of SciPy's `pdist`; it needs a symmetric metric and no `Y`.

@@ -32,7 +32,7 @@ def _is_plain_table(values: Any) -> bool:
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Turns rows into the sparse graph of their distances, 1 − similarity, to their nearest training rows.
+    """Turns rows into the sparse graph of their distances, 1 − similarity or Euclidean, to their nearest training rows.
 
     An estimator that takes a sparse graph as `metric="precomputed"` can follow it, such as `KNeighborsClassifier` or
     `TSNE`; `HDBSCAN` and `AgglomerativeClustering` need `pairwise_distance` instead. As in scikit-learn's class of this
@@ -90,7 +90,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.__dict__.pop("feature_names_in_", None)
         # Tanimoto takes any rows as they are, where the cosine would turn counts into vectors.
         rows: Rows = search_operands(self._checked(X, reset=True), None, "tanimoto").x
-        search_operands(rows[:0], rows, self.metric)
+        search_operands(rows[:0], rows, self.metric).metric.as_distance()
         if not len(rows):
             raise ValueError("X has no rows to fit")
         self.library_ = Vectors(rows.data) if isinstance(rows, Vectors) and rows.is_borrowed else rows

@@ -114,7 +114,7 @@ def test_only_zero_over_zero_is_forgiven(engine):
     X = np.tri(40, 45, -1, dtype=bool)[[0, *range(40)]]
     given = engine.asarray(X)
     assert to_host(top_k(given, k=1, metric=metric).scores)[:2].tolist() == [[0], [0]]
-    assert to_host(gpusim.pairwise_distance(given, metric=metric))[3, 2:5].tolist() == [2, 0, 3]
+    assert to_host(pairwise_similarity(given[3:4], given[[2, 4]], metric=metric)).tolist() == [[-1, -2]]
     for call in (
         lambda: pairwise_similarity(given, metric=metric),
         lambda: top_k(given, given, k=1, metric=metric),
@@ -189,7 +189,9 @@ def test_symmetry_is_found_however_it_is_written(formula):
     X, metric = random_bits(4, 60, 50), Metric(formula)
     scores = pairwise_similarity(X, X.copy(), metric=metric)
     same(scores, scores.T)
-    same(gpusim.pairwise_distance(X, metric=metric, condensed=True), 1 - scores[np.triu_indices(60, 1)])
+    threshold = float(np.median(scores))  # a set against itself is searched in one triangle
+    found = threshold_search(X, threshold=threshold, metric=metric).to_scipy().toarray()
+    same(found, scores * (scores >= threshold) * ~np.eye(60, dtype=bool))
 
 
 def test_symmetry_on_a_sample_is_no_proof():

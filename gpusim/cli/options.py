@@ -10,7 +10,7 @@ import click
 from .. import backend
 from ..io.source import Source
 from ..io.tables import Dialect, separator_of
-from ..metrics import METRICS, MetricOption, Tversky
+from ..metrics import METRICS, MetricOption, Tversky, resolve
 
 INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
 OUTPUT = click.Path(dir_okay=False, readable=False, allow_dash=True)
@@ -50,9 +50,18 @@ def _device(context: click.Context, parameter: click.Parameter, name: str | None
 
 
 def _similarity(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
-    if value is not None and (math.isnan(value) or abs(value) > 1):
+    metric = resolve(context.params["metric"])  # that option is read first
+    if value is not None and metric.bounded and (math.isnan(value) or abs(value) > 1):
         raise click.BadParameter(f"{value:g} is not a similarity; give a number up to 1, such as 0.7")
+    if value is not None and (not math.isfinite(value) or (metric.is_distance and value < 0)):
+        raise click.BadParameter(f"{value:g} is not a possible value of {metric.name}")
     return value
+
+
+def _plotted(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
+    if path and resolve(context.params.get("metric", "tanimoto")).is_distance:
+        raise click.BadParameter("a plot shows similarities, and euclidean is a distance")
+    return path
 
 
 def per_file(context: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> list[Any]:
@@ -110,7 +119,8 @@ def k_option(help: str) -> Decorator:
 
 
 def plot_option(help: str) -> Decorator:
-    return click.option("--plot", type=click.Path(dir_okay=False, readable=False), metavar="PNG", help=help)
+    path = click.Path(dir_okay=False, readable=False)
+    return click.option("--plot", type=path, metavar="PNG", callback=_plotted, help=help)
 
 
 def _names(context: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> list[str] | None:
@@ -136,9 +146,10 @@ compute_options = bundle(
         "--metric",
         default="tanimoto",
         callback=_metric,
+        is_eager=True,
         metavar="NAME",
         show_default=True,
-        help=f"{', '.join(METRICS)} or tversky:ALPHA,BETA.",
+        help=f"{', '.join(METRICS)} or tversky:ALPHA,BETA. With euclidean, a threshold is the greatest distance.",
     ),
     device_option,
 )

@@ -44,7 +44,14 @@ class Found(NamedTuple):
             ids = library.ids_at(rows)
         else:
             ids = rows if (names := found.ids) is None else text_column(list(map(str, names)))
-        return cls(queries, rows, ids, scores, scores.astype(found.dtype, copy=False), found.details.columns_at(rows))
+        return cls(
+            queries,
+            rows,
+            ids,
+            scores,
+            found.metric.reported(scores).astype(found.dtype, copy=False),
+            found.details.columns_at(rows),
+        )
 
     @classmethod
     def joined(cls, parts: list["Found"]) -> "Found":
@@ -91,7 +98,16 @@ def _rank_stream(queries: VectorFile, pieces: Iterable[Candidates], options: dic
             kept = scores >= np.partition(scores, -k)[-k]
             rows, best, scores = rows[kept], best[kept], scores[kept]
         columns = piece.columns.take(rows)
-        parts.append(Found(best, rows + start, piece.ids_at(rows), scores, scores.astype(found.dtype), columns))
+        parts.append(
+            Found(
+                best,
+                rows + start,
+                piece.ids_at(rows),
+                scores,
+                found.metric.reported(scores).astype(found.dtype),
+                columns,
+            )
+        )
         if k is not None:
             parts = [Found.joined(parts).ranked(k)]
         start, fp_type = start + len(piece.rows), fp_type or piece_type
@@ -126,7 +142,8 @@ def _search_cluster(
 
 def _search_files(queries: VectorFile, library: LibraryFiles, ranked: bool, options: dict[str, Any]) -> Found:
     k, threshold = options["k"], options["threshold"]
-    are_few = (k and k * len(queries.rows) <= FEW_HITS) or (threshold or 0) >= SELECTIVE_THRESHOLD
+    is_selective = resolve(options["metric"]).bounded and (threshold or 0) >= SELECTIVE_THRESHOLD
+    are_few = (k and k * len(queries.rows) <= FEW_HITS) or is_selective
     if ranked and not are_few and resolve(options["metric"]).symmetric:
         return _rank_stream(queries, library.pieces(are_small=True), options)
     if library.is_mapped:
@@ -179,7 +196,7 @@ def search(
     if k is None and threshold is None:
         if not ranked:
             raise click.UsageError("give -k, --threshold or both")
-        threshold = -1.0
+        threshold = resolve(metric).reported(max(resolve(metric).bounds[0], -1e300))
     paths, files = list(library), InputFiles(reading, *library, queries, has_smiles=bool(query))
     if scheduler and not all(files.formats[path] in ("fps", "gpusim") and files.is_file(path) for path in paths):
         raise click.UsageError("--scheduler needs an FPS library or a saved one; make one with gpusim index")
@@ -199,5 +216,6 @@ def search(
             query_ids, found = x.ids, _search_files(x, searched, ranked, options)
         found = found.ranked(k) if ranked else found
         out.write_table(
-            {"query": query_ids[found.queries], "hit": found.ids, "similarity": found.scores}, found.columns
+            {"query": query_ids[found.queries], "hit": found.ids, resolve(metric).score_name: found.scores},
+            found.columns,
         )

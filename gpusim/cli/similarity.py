@@ -37,7 +37,7 @@ TOO_LARGE_ADVICE = "Write it with -o OUT.npy, which needs only disk space, or us
 @click.argument("file", type=INPUT)
 @click.argument("other", metavar="[FILE]", type=INPUT, required=False)
 @output_option
-@click.option("--distance", is_flag=True, help="Write 1 - similarity.")
+@click.option("--distance", is_flag=True, help="Write 1 - similarity. With --metric euclidean, this is implied.")
 @click.option(
     "--dtype", type=click.Choice(["float32", "float64"]), help="Precision.  [default: float64; float32 for such input]"
 )
@@ -66,7 +66,7 @@ def matrix(
         with naming_files(metric, x, y):
             score_type = np.dtype(dtype or as_operands(x.sample, y and y.sample, resolve(metric)).dtype)
             compute = partial(
-                pairwise_distance if distance else pairwise_similarity,
+                pairwise_distance if distance or resolve(metric).is_distance else pairwise_similarity,
                 x.rows,
                 y and y.rows,
                 metric=metric,

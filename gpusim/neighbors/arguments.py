@@ -8,12 +8,13 @@ import numpy as np
 
 from ..backend import as_array, as_scalar, to_host
 from ..data.arrays import unwrapped
-from ..metrics import MetricOption, resolve
+from ..metrics import Metric, MetricOption, resolve
 from ..rows import Operands, as_operands, refuse_ready_matrix
 
 Threshold = float | np.float32
 # A float32 score is rounded once. A float64 one carries the few roundings of its formula, and of 1 − distance.
 FLOAT32_ROUNDING, FLOAT64_ROUNDING = 2.0**-24, 2.0**-51
+FLOAT32_RANGE = 1e-37, 1e38
 
 
 def checked_k(k: Any, name: str = "k") -> int:
@@ -31,6 +32,8 @@ def checked_threshold(threshold: Any, metric: MetricOption) -> Threshold:
         raise TypeError(f"threshold must be a number, not {threshold!r}")
     if resolve(metric).bounded and not -1 <= float(threshold) <= 1:
         raise ValueError(f"threshold is a similarity, such as 0.7, from -1 to 1, but is {threshold}")
+    if resolve(metric).is_distance and float(threshold) < 0:
+        raise ValueError(f"threshold is the greatest distance, and must not be negative, but is {threshold}")
     if not math.isfinite(threshold):
         raise ValueError(f"threshold must be finite, but is {threshold}")
     return threshold if isinstance(threshold, np.float32) else float(threshold)
@@ -59,11 +62,24 @@ def n_candidates(n_rows: int, is_self: bool, where: np.ndarray | None) -> int:
     return max(0, (n_rows if where is None else int(np.count_nonzero(where))) - is_self)
 
 
-def least_score(threshold: Threshold, dtype: np.dtype) -> float:
-    """The least float64 score that reaches `threshold`: it may fall short by the rounding of scores of `dtype`."""
-    value, is_narrow = float(threshold), dtype == np.float32 or isinstance(threshold, np.float32)
+def least_score(threshold: Threshold, dtype: np.dtype, metric: Metric) -> float:
+    """The least float64 score, as engines see it, that reaches `threshold`. An infinite one lets every pair through.
+
+    The score may fall short by the rounding of scores of `dtype`.
+    """
+    if math.isinf(threshold):
+        return -math.inf
+    value = metric.reported(float(threshold))
     size = min(max(1, abs(value)), 1024 * abs(value))  # a score of 0 must not reach a tiny threshold
-    return value - size * (FLOAT32_ROUNDING if is_narrow else FLOAT64_ROUNDING)
+    size = abs(value) if metric.is_distance else size
+    allowance = size * FLOAT64_ROUNDING
+    if dtype == np.float32 or isinstance(threshold, np.float32):
+        # Near 1, float32's rounding would be much of the way to 1, and let in pairs that are many times as far apart.
+        allowance = max(allowance, min(size * FLOAT32_ROUNDING, abs(1 - abs(value)) / 1024))
+        if FLOAT32_RANGE[0] < abs(value) < FLOAT32_RANGE[1] and float(narrow := np.float32(value)) == value:
+            # It may be a score that a search returned, so every score that rounds to it must reach it.
+            allowance = max(allowance, (value - float(np.nextafter(narrow, np.float32(-np.inf)))) / 2)
+    return value - allowance
 
 
 def search_operands(queries: Any, library: Any | None, metric: MetricOption) -> Operands:

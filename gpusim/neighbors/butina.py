@@ -116,7 +116,7 @@ def butina(
             kept = node_of_row = np.arange(len(X))
         else:
             operands = symmetric_operands(X, chosen, "butina")
-            placement, least = engines.place(device, operands), least_score(cutoff, operands.dtype)
+            placement, least = engines.place(device, operands), least_score(cutoff, operands.dtype, operands.metric)
             with placement.active():
                 x, kept, node_of_row = _distinct(operands, least)
                 graph = graph_of(Job(x, x, True, operands.metric, placement.xp, advance), least)
@@ -147,15 +147,17 @@ def _graph_at(neighbors: Neighbors, threshold: Threshold, metric: MetricOption) 
         raise ValueError(
             "X holds hits of queries in a library; search the set against itself, with no library or where"
         )
-    if threshold < least_score(neighbors.threshold, neighbors.dtype):
-        raise ValueError(f"X lacks the pairs below {neighbors.threshold}; search again at threshold {threshold}")
+    if neighbors.metric.reported(threshold) < least_score(neighbors.threshold, neighbors.dtype, neighbors.metric):
+        raise ValueError(f"X lacks the pairs beyond {neighbors.threshold}; search again at threshold {threshold}")
     if neighbors.metric not in (resolve(metric), resolve(metric).on_bits()):
         raise ValueError(f"X was searched with {neighbors.metric.name}, not {metric}; leave out metric")
     neighbors.metric.require_symmetric("butina")
     graph = Graph(backend.to_host(neighbors.indptr), backend.to_host(neighbors.indices))
     if threshold == neighbors.threshold:
         return graph
-    kept = np.flatnonzero(backend.to_host(neighbors.exact_scores) >= least_score(threshold, neighbors.dtype))
+    kept = np.flatnonzero(
+        backend.to_host(neighbors.exact_scores) >= least_score(threshold, neighbors.dtype, neighbors.metric)
+    )
     return Graph(kept.searchsorted(graph.indptr), graph.indices[kept])
 
 

@@ -54,7 +54,7 @@ def as_top_k(found: Neighbors, n_candidates: int | None = None) -> TopK:
     shape, indices, scores = (len(found), min(found.k or 0, most)), found.indices, found.exact_scores
     if len(indices) > shape[0] * shape[1]:  # in a set against itself, a row that is not allowed has one more
         _, indices, scores = first_of_each((found.indptr, indices, scores), shape[1])
-    return TopK(indices.reshape(shape), scores.reshape(shape), found.dtype, found.shape[1], found.details)
+    return TopK(indices.reshape(shape), scores.reshape(shape), found.dtype, found.shape[1], found.details, found.metric)
 
 
 def reversed_search(found: Neighbors, queries: Any, part: Any) -> Neighbors:

@@ -65,7 +65,7 @@ def leader(
     array([1, 2])
     """
     operands = symmetric_operands(X, metric, "leader")
-    least = least_score(checked_threshold(threshold, metric), operands.dtype)
+    least = least_score(checked_threshold(threshold, metric), operands.dtype, operands.metric)
     owned = _checked_first(first, len(operands.x))
     waiting = _others(owned, len(operands.x))
     placement, n = engines.place(device, operands, n_pairs=len(operands.x) * len(waiting)), len(waiting)
@@ -135,7 +135,11 @@ def maxmin(
     if k is None and threshold is None:
         raise TypeError("maxmin needs k, threshold or both, to know where to stop")
     operands = symmetric_operands(X, metric, "maxmin")
-    least = np.inf if threshold is None else least_score(checked_threshold(threshold, metric), operands.dtype)
+    least = (
+        np.inf
+        if threshold is None
+        else least_score(checked_threshold(threshold, metric), operands.dtype, operands.metric)
+    )
     n = len(operands.x)
     picks, k = _checked_first(first, n), n if k is None else min(checked_k(k), n)
     if len(picks) > k:

@@ -43,20 +43,19 @@ def _searches(library: Container, metric: MetricOption, device: DeviceOption) ->
     _, rows, _, resolved, _ = search_operands(library[:0], library, metric)
     sample = rows.without_ids()[: getattr(rows, "segment_rows", SAMPLE_ROWS)]
     options: dict[str, Any] = {"metric": metric, "device": device}
+    loosest, strictest = (1e300, 0.0) if resolved.is_distance else np.clip(resolved.bounds, -1e300, 1e300)
     for number, query in enumerate(_probes(rows, resolved) if len(rows) else ()):
         sample = sample[:] if isinstance(rows, Vectors) else sample  # a first search uses other kernels
         operands = search_operands(query, sample, metric)
         many = operands.x[np.zeros(MANY_QUERIES, int)]
         for queries in (query, many):
             yield partial(top_k, queries, sample, k=10, **options)
-            yield partial(threshold_search, queries, sample, threshold=min(resolved.bounds[1], 1e300), **options)
+            yield partial(threshold_search, queries, sample, threshold=strictest, **options)
         yield partial(exact_top_k, operands, 10, device, False, np.full(1, -np.inf))  # as for one part of a library
         if not number or isinstance(rows, Vectors):  # one layout of bits serves every query
             yield partial(top_k, query, rows, k=10, **options)
         if not number:
-            yield partial(
-                threshold_search, many, sample[:MANY_QUERIES], threshold=max(resolved.bounds[0], -1e300), **options
-            )
+            yield partial(threshold_search, many, sample[:MANY_QUERIES], threshold=loosest, **options)
 
 
 def prepare(library: Container, metric: MetricOption, device: DeviceOption) -> None:

@@ -12,7 +12,7 @@ from .. import backend
 from ..backend import Array, MaybeNone
 from ..data.arrays import new_csr
 from ..engines import Hits
-from ..metrics import Metric
+from ..metrics import ROUNDING_ABOVE_1, Metric
 from ..runtime import jit, pricing
 from ..runtime.heaps import rank_rows
 from ..runtime.threads import run_tasks, spans
@@ -44,11 +44,25 @@ def as_distances(scores: np.ndarray) -> np.ndarray:
     return distances
 
 
+def _graph_values(scores: np.ndarray, metric: Metric, distance: bool) -> np.ndarray:
+    if metric.is_distance or not distance:
+        return metric.reported(scores)
+    if not metric.bounded:
+        metric.as_distance().require_finite(np.where(scores > 1 + ROUNDING_ABOVE_1, np.inf, scores))
+    return as_distances(np.minimum(scores, 1))
+
+
 def _graph(
-    indptr: Array, indices: Array, scores: Array, shape: tuple[int, int], distance: bool, dtype: np.dtype
+    indptr: Array,
+    indices: Array,
+    scores: Array,
+    shape: tuple[int, int],
+    metric: Metric,
+    distance: bool,
+    dtype: np.dtype,
 ) -> "csr_array":
     indptr, indices, scores = (backend.to_host(part).ravel() for part in (indptr, indices, scores))
-    return new_csr((as_distances(scores) if distance else scores).astype(dtype), indices, indptr, shape)
+    return new_csr(_graph_values(scores, metric, distance).astype(dtype), indices, indptr, shape)
 
 
 class TopK(tuple[Array, Array]):
@@ -70,20 +84,23 @@ class TopK(tuple[Array, Array]):
 
     _details: Details
     _n_library: int
+    _metric: Metric
     _exact_scores: Array  # float64, so that a distance is rounded only once
 
-    def __new__(cls, indices: Array, exact: Array, dtype: np.dtype, n_library: int, details: Details) -> "TopK":
+    def __new__(
+        cls, indices: Array, exact: Array, dtype: np.dtype, n_library: int, details: Details, metric: Metric
+    ) -> "TopK":
         scores = exact
-        if dtype != exact.dtype:
+        if dtype != exact.dtype or metric.is_distance:
             with backend.place("auto", exact).active():
-                scores = exact.astype(dtype)
+                scores = metric.reported(exact).astype(dtype, copy=False)
         self = super().__new__(cls, (indices, scores))
-        self._exact_scores, self._n_library, self._details = exact, n_library, details
+        self._exact_scores, self._n_library, self._details, self._metric = exact, n_library, details, metric
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         details = self._details.only(self.indices)
-        return TopK, (self.indices, self._exact_scores, self.scores.dtype, self._n_library, details)
+        return TopK, (self.indices, self._exact_scores, self.scores.dtype, self._n_library, details, self._metric)
 
     indices = property(itemgetter(0))
     scores = property(itemgetter(1))
@@ -96,13 +113,13 @@ class TopK(tuple[Array, Array]):
     def to_dict(self) -> dict[str, Any]:
         """The hits as a table, as from `Neighbors.to_dict`."""
         queries = np.arange(len(self.indices)).repeat(self.indices.shape[1])
-        return self._details.table(queries, self.indices, {"similarity": self.scores})
+        return self._details.table(queries, self.indices, {self._metric.score_name: self.scores})
 
     def to_scipy(self, *, distance: bool = False) -> "csr_array":
         """The hits as a (queries, library rows) graph, as from `Neighbors.to_scipy`."""
         n_queries, k = self.indices.shape
         indptr, shape = np.arange(n_queries + 1) * k, (n_queries, self._n_library)
-        return _graph(indptr, self.indices, self._exact_scores, shape, distance, self.scores.dtype)
+        return _graph(indptr, self.indices, self._exact_scores, shape, self._metric, distance, self.scores.dtype)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +136,7 @@ class Neighbors:
         The library id of each hit, if the library has ids.
     shape : (number of queries, number of library rows)
     threshold : float
-        Every hit scores at least this.
+        Every hit scores at least this, or for "euclidean" is at most this far.
     k : int or None
         The most hits that a query keeps. With None, every pair that reaches the threshold is a hit.
     is_self : bool
@@ -156,7 +173,7 @@ class Neighbors:
     @cached_property
     def scores(self) -> Array:
         with backend.place("auto", self.exact_scores).active():
-            return self.exact_scores.astype(self.dtype, copy=False)
+            return self.metric.reported(self.exact_scores).astype(self.dtype, copy=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"details": self.details.only(self.indices)}
@@ -175,15 +192,16 @@ class Neighbors:
     def to_scipy(self, *, distance: bool = False) -> "csr_array":
         """A `scipy.sparse.csr_array` of the similarities, or of the distances 1 − similarity.
 
-        Every hit is stored, zeros too, best first: scikit-learn takes the distances as `metric="precomputed"`.
+        Every hit is stored, zeros too, best first. A "euclidean" graph always holds distances.
+        scikit-learn takes the distances as `metric="precomputed"`.
         """
-        return _graph(self.indptr, self.indices, self.exact_scores, self.shape, distance, self.dtype)
+        return _graph(self.indptr, self.indices, self.exact_scores, self.shape, self.metric, distance, self.dtype)
 
     def to_dict(self) -> dict[str, Any]:
         """The hits as a table with one entry for each, which `pandas.DataFrame` and `polars.DataFrame` take.
 
-        `query` and `hit` are ids, or indices where there are no ids. `similarity` follows, and then the library's
-        columns, of which a saved library reads only the hits' rows.
+        `query` and `hit` are ids, or indices where there are no ids. `similarity` or `distance` follows, and then the
+        library's columns, of which a saved library reads only the hits' rows.
 
         Examples
         --------
@@ -193,7 +211,7 @@ class Neighbors:
         {'query': array([0, 0]), 'hit': ['b', 'a'], 'similarity': array([1. , 0.5]), 'price': array([5, 8])}
         """
         queries, indices, _ = self.hits()
-        return self.details.table(queries, indices, {"similarity": self.scores})
+        return self.details.table(queries, indices, {self.metric.score_name: self.scores})
 
     def hits(self) -> Hits:
         """The hits as scored pairs, on the host."""

@@ -77,7 +77,7 @@ def top_k(
         found = neighbors_of(operands, -np.inf, k, device, progress, where=where)
         return as_top_k(found, n_candidates(len(operands.y), operands.is_self, where))
     indices, scores = exact_top_k(operands, k, device, progress, where=where)
-    return TopK(indices, scores, operands.dtype, len(operands.y), Details.of(operands.x, operands.y))
+    return TopK(indices, scores, operands.dtype, len(operands.y), Details.of(operands.x, operands.y), operands.metric)
 
 
 def exact_top_k(
@@ -212,7 +212,7 @@ def neighbors_of(
     if _is_in_parts(operands, device):
         return _neighbors_in_parts(operands, threshold, k, device, progress, floors, where)
     x, y, is_self, metric, dtype = operands
-    least = least_score(threshold, dtype)
+    least = least_score(threshold, dtype, metric)
     if k is None:
         rows = _all_hits(operands, least, device, progress, np.inf, where)
     else:

@@ -8,7 +8,7 @@ from .. import backend
 from ..backend import Array
 from ..clusterings import by_cluster
 from ..data.container import Container
-from ..metrics import MetricOption, resolve
+from ..metrics import MetricOption, resolve, resolve_similarity
 from ..rows import Rows, Vectors, as_numbers, as_operands, refuse_ready_matrix
 from ..similarity import pairwise_similarity
 from .canvas import MAX_NAMED_TICKS, Axes, add_colorbar, axes_or_new, literal, name_ticks
@@ -53,7 +53,7 @@ class _Scores:
                 raise ValueError('with metric="precomputed", X must be a square matrix, and Y left out')
             self.ids = [None, None]
         else:
-            self._sides = as_operands(X, Y, resolve(metric))[:2]
+            self._sides = as_operands(X, Y, resolve_similarity(metric, "similarity_heatmap"))[:2]
             if Y is None:
                 refuse_ready_matrix(self._sides[0], "A heatmap", ', or similarities with metric="precomputed"')
             self.shape = tuple(map(len, self._sides))

@@ -10,7 +10,7 @@ import numpy as np
 from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..engines import Job, Tiles
-from ..metrics import MetricOption, resolve
+from ..metrics import MetricOption, resolve_similarity
 from ..rows import Rows, Vectors, as_operands
 from ..runtime import pricing
 from ..runtime.jit import Kernel, helper
@@ -54,7 +54,7 @@ def similarity_histogram(
     >>> gpusim.similarity_histogram([[1, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 1]], bins=4)
     (array([1, 1, 1, 0]), array([0.  , 0.25, 0.5 , 0.75, 1.  ]))
     """
-    x, y, is_self, resolved, dtype = operands = as_operands(X, Y, resolve(metric))
+    x, y, is_self, resolved, dtype = operands = as_operands(X, Y, resolve_similarity(metric, "similarity_histogram"))
     if is_self:
         resolved.require_symmetric("a histogram without Y, which counts each pair once,")
     n_pairs = len(x) * (len(x) - 1) // 2 if is_self else len(x) * len(y)

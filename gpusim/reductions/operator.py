@@ -10,7 +10,7 @@ import numpy as np
 from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..engines import Job, Tiles
-from ..metrics import MetricOption, resolve
+from ..metrics import MetricOption, resolve_similarity
 from ..rows import Operands, Rows, Vectors, as_operands
 from ..runtime.progress import ProgressOption, reporting
 
@@ -39,7 +39,7 @@ def similarity_operator(
     >>> K @ np.ones(3)
     array([1.5 , 1.75, 1.25])
     """
-    operands = as_operands(X, Y, resolve(metric))
+    operands = as_operands(X, Y, resolve_similarity(metric, "similarity_operator"))
     placement = backend.place(device, operands.x.anchor, operands.y.anchor)
     with placement.active():
         engines.check_values(Job(*operands[:4], placement.xp))

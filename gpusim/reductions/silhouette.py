@@ -1,6 +1,7 @@
 """How well each row sits in its cluster."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -13,8 +14,10 @@ from ..clusterings import by_cluster
 from ..engines import Job, Tiles
 from ..metrics import MetricOption, resolve
 from ..rows import as_operands, refuse_ready_matrix
-from ..runtime.progress import ProgressOption, reporting
-from ..tiles.job import length, shifted
+from ..runtime.progress import ProgressOption, reporting, silent
+from ..tiles.job import FLOAT64, length, shifted
+
+NEAR = 1e-3  # float32 has too few digits left in a distance 1 − similarity that is smaller than this
 
 
 def silhouette(
@@ -25,7 +28,7 @@ def silhouette(
     device: DeviceOption = None,
     progress: ProgressOption = False,
 ) -> Array:
-    """Each row's silhouette, (b − a) / max(a, b), for the distance 1 − similarity.
+    """Each row's silhouette, (b − a) / max(a, b), for the distance 1 − similarity, or the Euclidean one.
 
     a is its mean distance to the other rows of its cluster, and b the least mean distance to another cluster. A row
     that is alone in its cluster scores 0. These are the values of scikit-learn's `silhouette_samples`, in memory
@@ -56,13 +59,18 @@ def silhouette(
         if n_points:
             members = operands.x[order]
             job = Job(members, members[:n_points], False, operands.metric, placement.xp, advance)
-            own, b = map(
-                backend.to_host, engines.reduce(job, operands.dtype, lambda tiles: _Means(tiles, sizes).walk())
-            )
-            a = own / np.repeat(sizes - 1, sizes)[:n_points]
+            a, b = _mean_distances(job, operands.dtype, sizes)
+            if operands.dtype == np.float32 and not job.metric.is_distance and (np.maximum(a, b) < NEAR).any():
+                a, b = _mean_distances(replace(job, advance=silent), FLOAT64, sizes)
             larger = np.maximum(a, b)
             values[order[:n_points]] = (b - a) / np.where(larger == 0, np.inf, larger)
         return placement.deliver(values)
+
+
+def _mean_distances(job: Job, dtype: np.dtype, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's a and b."""
+    own, b = map(backend.to_host, engines.reduce(job, dtype, lambda tiles: _Means(tiles, sizes).walk()))
+    return own / np.repeat(sizes - 1, sizes)[: len(own)], b
 
 
 class _Means:

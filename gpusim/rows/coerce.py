@@ -197,7 +197,7 @@ def counted_sides(
 ) -> Sequence[CountFingerprints | Vectors]:
     """The two sides of a comparison in which there are counts, as the rows that give `metric` its meaning."""
     sides = _require_counts(x, *names), _require_counts(y, *names[::-1])
-    if not metric.scale_free:
+    if not metric.on_values:
         if metric.uses_width:
             raise ValueError(f"{metric.name} uses the number of features n, which has no meaning for counts")
         return sides
@@ -208,7 +208,7 @@ def counted_sides(
 
 
 def as_values(x: CountFingerprints, y: CountFingerprints, names: tuple[str, str] = ("X", "Y")) -> list[Vectors]:
-    """The counts as sparse vectors on the host: their cosine is that of the values themselves."""
+    """The counts as sparse vectors on the host: for the metrics that are `on_values`."""
     if any(rows.prepared("long keys", _has_long_keys) for rows in (x, y)):  # past SciPy's indices
         all_keys = np.unique(np.concatenate([rows.to("cpu").keys for rows in (x, y)]))
         found = [_values(rows, all_keys) for rows in (x, y)]

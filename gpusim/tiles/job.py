@@ -45,7 +45,7 @@ class Job:
     @property
     def multiplies_counts(self) -> bool:
         """Whether xy is the dot product of counts, as for the cosine, in place of the sum of their minima."""
-        return isinstance(self.x, CountFingerprints) and self.metric.scale_free
+        return isinstance(self.x, CountFingerprints) and self.metric.on_values
 
     @property
     def is_sparse(self) -> bool:

@@ -29,7 +29,7 @@ def mirror_tile(out: Array, rows: slice, columns: slice) -> None:
 
 
 def _finish(tiles: Tiles, rows: slice, columns: slice, scores: Array) -> None:
-    if tiles.job.metric.distance:
+    if tiles.job.metric.from_as_distance:
         tiles.set_own(rows, columns, scores, 0.0)
     tiles.require_finite(scores)
     if scores.dtype == np.float32 and not tiles.is_finite:  # a finite score may round to -inf

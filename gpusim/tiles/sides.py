@@ -16,7 +16,7 @@ from ..backend import Array, Matrix, Namespace
 from ..fingerprints import Fingerprints, bits
 from ..rows import Rows, Vectors
 from ..runtime.threads import run_tasks, spans
-from .job import wait
+from .job import FLOAT64, wait
 
 # Longer sums go in parts that add up in float64, which bounds both float32's error and a tile's size.
 FEATURE_CHUNK = 4096
@@ -24,6 +24,8 @@ FEATURE_CHUNK = 4096
 SAFE_NORMS = {np.dtype(np.float32): (1e-17, 1e17), np.dtype(np.float64): (1e-140, 1e140)}
 TINIEST = np.nextafter(0.0, 1.0)
 NARROW_ROWS = 512
+# An offset is subtracted if its square is this many times the rows' spread around it, in a sample.
+OFFSET_SHARE, OFFSET_SAMPLE_ROWS = 16, 33
 
 
 # norms_of(block, name) gives what the formula takes of each row alone. It may refuse the argument `name`.
@@ -67,11 +69,20 @@ class Side:
         self.n_rows, self.width = rows.shape
         self.integral = self.data.dtype.kind in "biu" or getattr(rows, "all_bits", False)
         self.exponents: Array | None = None  # each row is read divided by 2**exponent
+        self.offset: Array | None = None  # a row that is subtracted from each, for a product but not for `values`
+
+    @property
+    def is_as_stored(self) -> bool:
+        return self.exponents is None and self.offset is None
 
     @cached_property
     def features(self) -> list[slice]:
         """The parts in which a row is read."""
         return spans(self.width, FEATURE_CHUNK) or [slice(0, 0)]
+
+    def _shifted(self, rows: Any, features: slice) -> Array:
+        block = self._stored(rows, features)
+        return block if self.offset is None else backend.widened(block) - self.offset[features]
 
     def _stored(self, rows: Any, features: slice) -> Array:
         if not isinstance(rows, slice):
@@ -90,14 +101,20 @@ class Side:
 
     def block(self, rows: Any, features: slice, dtype: np.dtype) -> Any:
         """The chosen rows (a slice or an index array) over one of `features`, as floats."""
-        block = self._stored(rows, features)
+        block = self._shifted(rows, features)
         block = backend.widened(block) if dtype == np.float64 and backend.flushes(block) else block
         if self.exponents is not None:
             block = self._scaled(block, self.exponents[rows, None])
         return self.xp.ascontiguousarray(block, dtype)
 
+    def values(self, rows: Any, features: slice) -> Any:
+        """A float64 `block`, with no offset subtracted."""
+        if self.offset is None:
+            return self.block(rows, features, FLOAT64)
+        return self.xp.ascontiguousarray(backend.widened(self._stored(rows, features)))
+
     def _peaks(self, rows: Array) -> Array:
-        blocks = (self._stored(rows, features) for features in self.features)
+        blocks = (self._shifted(rows, features) for features in self.features)
         parts = [abs(backend.widened(block) if backend.flushes(block) else block).max(axis=1) for block in blocks]
         return self.xp.stack(parts).max(axis=0)
 
@@ -121,7 +138,7 @@ class Side:
 
     def measure(self, dtype: np.dtype) -> bool:
         """Take the norms in `dtype`. False if float32 cannot hold these rows' products."""
-        if self.packed or self.xp is not backend.namespace(self.data):
+        if self.packed or self.offset is not None or self.xp is not backend.namespace(self.data):
             return self._measure(dtype)
 
         def measured(_: Rows) -> tuple[bool, Array, Array | None]:
@@ -154,6 +171,34 @@ class Side:
         self.exponents = exponents
         self.norms[suspects] = self._per_row(lambda rows: self._norms(rows, dtype), suspects)
         return True
+
+
+def median_row(sample: Array) -> Array:
+    """The median of each feature, which a few outlying rows do not move. It is one of the values, so never rounded."""
+    return backend.namespace(sample).sort(sample, axis=0)[len(sample) // 2]
+
+
+def sample_of(rows: Rows, xp: Namespace) -> Array:
+    """A few evenly spaced dense rows, as float64."""
+    side = Side(rows, xp, squared_norms)
+    return side.values(slice(None, None, -(-len(rows) // OFFSET_SAMPLE_ROWS)), slice(0, side.width))
+
+
+def subtract_offset(sides: list[Side]) -> None:
+    """Have the sides subtract a common offset that would cost a product digits. It changes no distance."""
+    xp, larger = sides[0].xp, max(sides, key=lambda side: side.n_rows).rows
+    if any(side.packed for side in sides):
+        return
+
+    def offset_of(rows: Rows) -> Array | None:
+        with np.errstate(all="ignore"):
+            centre = median_row(sample := sample_of(rows, xp))
+            spread = median_row(xp.square(sample - centre).sum(axis=1))
+            return centre if OFFSET_SHARE * spread < xp.square(centre).sum() < np.inf else None
+
+    offset = larger.prepared("offset", offset_of) if xp is backend.namespace(larger.anchor) else offset_of(larger)
+    for side in sides:
+        side.offset = offset
 
 
 # A column goes through the dense product once this share of all pairs meets in it.
@@ -242,16 +287,19 @@ def _shares(side: Side, locate: Locate, n_places: int) -> np.ndarray:
     return np.bincount(locate(sample.indices) + 1, minlength=n_places + 1)[1:] / sample.shape[0]
 
 
-def sparse_sides(sides: list[Rows], norms_of: NormsOf, repeatable: bool) -> list[Side]:
+def sparse_sides(sides: list[Rows], norms_of: NormsOf, repeatable: bool, all_columns: bool) -> list[Side]:
     """The sides of a product of which one at least is sparse.
 
-    If `repeatable`, two sparse sides give each pair a sum that depends on no other row.
+    If `repeatable`, two sparse sides give each pair a sum that depends on no other row. Unless `all_columns`, their
+    blocks leave out the columns that the smaller side does not use.
     """
     operands = [_as_side(rows, norms_of) for rows in sides]
     sparse = [side for side in operands if isinstance(side, SparseSide)]
     if len(sparse) < len(operands):
         return operands
     width, columns = (sides[0].shape[1], _used_columns(min((side.data for side in sparse), key=lambda data: data.nnz)))
+    if all_columns:
+        columns = reduce(np.union1d, (_used_columns(side.data) for side in sparse))
     locate, n_dense = _locator(columns, np.arange(len(columns)), width), 0
     if not repeatable or all(side.integral for side in sparse):
         meeting = _shares(sparse[0], locate, len(columns)) * _shares(sparse[-1], locate, len(columns))

@@ -64,6 +64,12 @@ class Tiles(ABC):
             self._scratch[key] = np.empty(size, dtype)
         return self._scratch[key][:size].reshape(shape)
 
+    def kept_for_thread(self, name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
+        """An array that this thread makes once for the job."""
+        if (key := (threading.get_ident(), name)) not in self._scratch:
+            self._scratch[key] = make()
+        return self._scratch[key]
+
     def scores(self, rows: slice, columns: slice) -> Array:
         """One tile, which lasts until this thread's next."""
         self.write(rows, columns, out := self.scratch("scores", (length(rows), length(columns)), self.dtype))

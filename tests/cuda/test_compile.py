@@ -14,7 +14,7 @@ from . import nvrtc
 from .conftest import elementwise
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
-BIT_METRICS = [metric for metric in METRICS.values() if not metric.masked]
+BIT_METRICS = [metric for metric in METRICS.values() if metric.bounded and not metric.masked]
 BIT_METRICS += [resolve(Tversky(1, 2)), resolve(Tversky(2, 2))]
 
 
@@ -48,9 +48,9 @@ def every_kernel():
         CudaKernel.of("score_pairs", tanimoto, False),
     ]
     for metric, keeper in (tanimoto, "BestHits"), (custom, "Batch"):
-        facts = {"BOUNDED": metric.bounded, "SCALE_FREE": False}
+        facts = {"BOUNDED": metric.bounded, "SCALE_FREE": False, "UNSCALED": False, "DISTANCE": False}
         others += [CudaKernel.of("search_halves", metric, False, X=SINGLE, Y=np.float16, Keeper=keeper, **facts)]
-    others += [CudaKernel.of(name, X=SINGLE) for name in ("find_centre", "to_halves")]
+    others += [CudaKernel.of(name, X=SINGLE, DISTANCE=False) for name in ("find_centre", "to_halves")]
     others += [CudaKernel.of(name, A=np.int8, B=np.int64) for name in ("label_ranges", "count_pairs")]
     return tile_kernels(tanimoto) + others
 

@@ -68,7 +68,7 @@ def assert_same_searches(queries, library, metric, k=5):
     found = gpusim.top_k(queries, library, k=k, metric=metric, device="cuda")
     np.testing.assert_array_equal(to_host(found.indices), to_host(expected.indices))
     np.testing.assert_array_equal(to_host(found._exact_scores), to_host(expected._exact_scores))
-    threshold = float(np.median(to_host(expected._exact_scores)[:, -1]))
+    threshold = float(np.median(to_host(expected.scores)[:, -1]))
     ours, theirs = (
         gpusim.threshold_search(queries, library, threshold=threshold, metric=metric, device=device)
         for device in ("cuda", "cpu")
@@ -77,7 +77,7 @@ def assert_same_searches(queries, library, metric, k=5):
         np.testing.assert_array_equal(to_host(getattr(ours, field)), to_host(getattr(theirs, field)))
 
 
-@pytest.mark.parametrize("metric", ["cosine", "tanimoto"])
+@pytest.mark.parametrize("metric", ["cosine", "tanimoto", "dot", "euclidean"])
 @pytest.mark.parametrize(
     "case", ["plain", "offset", "near duplicates", "one large feature", "mixed scales", "trajectory"]
 )

@@ -5,20 +5,27 @@
 (`scan`, with the primitives of `simd`). `formula` turns those counts into scores, and `matches` adds the rare features
 of count fingerprints. `tiles` and `search` divide the work among threads.
 
-**Real vectors** keep the plain product. `reals` overrides steps of it with the kernels of `steps` and `real_kernels`.
+**Real vectors** keep the plain product, and `reals` and `sparse` override steps of it, with the kernels of `steps` and
+`real_kernels`. Their searches filter in bytes: `byte_search` drives the loop of `byte_scan` over `byte_product`.
+
 `pairs` has the kernels for paired scores.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
 from ...gemm import Gemm, Product
 from ...tiles.engine import Engine
+from ...tiles.hits import Best, Emit
 from ...tiles.job import Job
 from ...tiles.stream import Tiles
 from ..counts import OnCounts, counted
 from . import search, steps
+from .byte_search import ByteSearch
 from .matches import MAX_TOTAL
 from .reals import KernelProduct, Scan
+from .sparse import SparseProduct
 from .tiles import CountPlaneTiles, PlaneTiles, PopcountTiles, is_thin
 
 
@@ -30,7 +37,19 @@ class CpuReals(Gemm):
     def product_type(self, job: Job) -> type[Product]:
         if job.metric.masked:
             return super().product_type(job)
-        return Scan if Scan.suits(job) else KernelProduct
+        return Scan if Scan.suits(job) else SparseProduct if SparseProduct.suits(job) else KernelProduct
+
+    def top_k(self, job: Job, k: int) -> Best:
+        found = ByteSearch.of(job, k)
+        return found.top_k(k) if found else super().top_k(job, k)
+
+    def threshold(self, job: Job, threshold: float, emit: Emit) -> None:
+        found = ByteSearch.of(job, 0, threshold)
+        return found.threshold(threshold, emit) if found else super().threshold(job, threshold, emit)
+
+    def nearest(self, job: Job) -> np.ndarray:
+        found = job.metric.symmetric and ByteSearch.of(replace(job, x=job.y, y=job.x), 1)
+        return found.top_k(1)[1][:, 0] if found else super().nearest(job)
 
 
 class CpuBits(Engine):

@@ -33,17 +33,17 @@ def formula_for(metric: Metric, n: int, precision: np.dtype = FLOAT64) -> Kernel
 
 @helper
 def score(formula: KernelFormula, xy: float, xx: float, yy: float) -> float:
-    return _evaluate(formula.score, (xy, xx, yy), formula.constants)
+    return evaluate(formula.score, (xy, xx, yy), formula.constants)
 
 
 @helper
 def ceiling(formula: KernelFormula, count: int, xx: int, fewest: int, most: int) -> float:
     """An upper bound on the score; see `Metric.ceiling`."""
-    return _evaluate(formula.ceiling, (count, xx, fewest, most), formula.constants)
+    return evaluate(formula.ceiling, (count, xx, fewest, most), formula.constants)
 
 
 @intrinsic
-def _evaluate(_: Any, steps: Any, variables: Any, constants: Any) -> Typed:
+def evaluate(_: Any, steps: Any, variables: Any, constants: Any) -> Typed:
     """The expression's value, in strict IEEE arithmetic."""
     (expression, bounded), real = steps.value, constants.dtype
 

@@ -85,58 +85,37 @@ def lanes_reaching(_: Any, values: types.Array, start: types.Type, floor: types.
 
 Array = np.ndarray
 
-MAX_CODE = 127
 LINE_BYTES, AHEAD_BYTES = 64, 4096
 
 
 @helper
-def _fetch(row: Array, offset: int) -> None:
+def fetch(row: Array, offset: int) -> None:
     """Start loading a row's worth of memory, from any offset."""
     for at in range(0, len(row), LINE_BYTES // row.itemsize):
         prefetch_l1(row, at + offset)
 
 
 @Kernel
-def scan(queries: Array, library: Array, zero: np.number, units: tuple[Array, Array] | None, out: Array) -> None:
-    """out = queries @ library.T, summed in the type of `zero`, and multiplied by the two rows' `units`."""
+def scan(queries: Array, library: Array, zero: np.number, out: Array) -> None:
+    """out = queries @ library.T, summed in the type of `zero`."""
     for column in range(len(library)):
         y = library[column]
-        _fetch(y, AHEAD_BYTES // y.itemsize)
+        fetch(y, AHEAD_BYTES // y.itemsize)
         for row in range(len(queries)):
             x, total = queries[row], zero
             for at in range(len(y)):
                 total = add_product(total, x[at], y[at])
-            if units is None:
-                out[row, column] = total
-            else:
-                out[row, column] = total * units[0][row] * units[1][column]
+            out[row, column] = total
 
 
 @Kernel
 def squared_norms(rows: Array, zero: np.number, out: Array) -> None:
     for row in range(len(rows)):
         x, total = rows[row], zero
-        _fetch(x, AHEAD_BYTES // x.itemsize)
+        fetch(x, AHEAD_BYTES // x.itemsize)
         for at in range(len(x)):
             total = add_product(total, x[at], x[at])
         out[row] = total
-
-
-@Kernel
-def encode(rows: Array, codes: Array, units: Array, errors: Array) -> None:
-    """Round each row to int8 multiples of its own unit. Its error is how far that moves it, as a share of its norm."""
-    for row in range(len(rows)):
-        x, code, peak = rows[row], codes[row], 0.0
-        for at in range(len(x)):
-            peak = max(peak, abs(as_float(x[at])))
-        unit = units[row] = peak / MAX_CODE if peak else 1.0
-        norm = moved = 0.0
-        for at in range(len(x)):
-            value = as_float(x[at])
-            steps = np.rint(value * (1 / unit))
-            code[at], miss = np.int32(steps), value - steps * unit
-            norm, moved = add_product(norm, value, value), add_product(moved, miss, miss)
-        errors[row] = np.sqrt(moved / norm) if peak else 0.0
 
 
 @Kernel
@@ -171,14 +150,20 @@ def reaching(scores: Array, floors: Array, places: Array) -> int:
 
 
 @helper
-def _ordered_dot(x: Array, y: Array, terms: Array) -> float:
-    """Adds in the order of `row_sums`."""
+def _term(a: float, b: float, subtracts: bool) -> float:
+    x, y = as_float(a), as_float(b)
+    return (x - y) * (x - y) if subtracts else x * y
+
+
+@helper
+def ordered_sum(x: Array, y: Array, subtracts: bool, terms: Array) -> float:
+    """The sum of the products, or of the squared differences, in the order of `row_sums`."""
     half = len(x) // 2
     width = len(x) - half
-    terms[width - 1] = as_float(x[width - 1]) * as_float(y[width - 1])  # the middle one, if there is one
+    terms[width - 1] = _term(x[width - 1], y[width - 1], subtracts)  # the middle one, if there is one
     x_upper, y_upper = x[width:], y[width:]
     for at in range(half):
-        terms[at] = as_float(x[at]) * as_float(y[at]) + as_float(x_upper[at]) * as_float(y_upper[at])
+        terms[at] = _term(x[at], y[at], subtracts) + _term(x_upper[at], y_upper[at], subtracts)
     while width > 1:
         half = width // 2
         width -= half
@@ -190,15 +175,18 @@ def _ordered_dot(x: Array, y: Array, terms: Array) -> float:
 
 @Kernel
 def listed_sums(
-    a: Array, b: Array, rows: Array, columns: Array, a_norms: Array, b_norms: Array, terms: Array, out: Array
+    a: Array, b: Array, rows: Array, columns: Array, xx: Array, yy: Array, subtracts: bool, terms: Array, out: Array
 ) -> None:
-    """xy, xx and yy of the listed pairs. The norms keep those that were taken before, and are 0 elsewhere."""
+    """`Product.pair_sums`. `xx` and `yy` keep the norms that were taken before, and are 0 elsewhere."""
     for pair in range(len(rows)):
         row, column = rows[pair], columns[pair]
         x, y = a[row], b[column]
-        _fetch(b[columns[min(pair + 2, len(rows) - 1)]], 0)
-        if not a_norms[row]:
-            a_norms[row] = _ordered_dot(x, x, terms)
-        if not b_norms[column]:
-            b_norms[column] = _ordered_dot(y, y, terms)
-        out[0, pair], out[1, pair], out[2, pair] = _ordered_dot(x, y, terms), a_norms[row], b_norms[column]
+        fetch(b[columns[min(pair + 2, len(rows) - 1)]], 0)
+        if subtracts:
+            out[0, pair], out[1, pair], out[2, pair] = 0, ordered_sum(x, y, True, terms), 0
+            continue
+        if not xx[row]:
+            xx[row] = ordered_sum(x, x, False, terms)
+        if not yy[column]:
+            yy[column] = ordered_sum(y, y, False, terms)
+        out[0, pair], out[1, pair], out[2, pair] = ordered_sum(x, y, False, terms), xx[row], yy[column]

@@ -1,7 +1,7 @@
 """Steps of the plain path, compiled: mirroring a tile, applying the formula, and a product in 16-bit integers.
 
 AVX2 and AVX-512 VNNI processors multiply 16-bit integers up to twice as fast as float32. That product is exact for
-counts, and close enough to filter real vectors. A *panel* holds as many rows of `b` as fill two SIMD vectors, stored
+small integers, such as counts. A *panel* holds as many rows of `b` as fill two SIMD vectors, stored
 as [feature pair][row][2], so that one instruction multiplies two features of many rows and adds the products.
 """
 
@@ -35,8 +35,8 @@ Array = np.ndarray
 
 
 @intrinsic
-def _multiply_panel(_: Any, strip: Any, panel: Any, a_steps: Any, b_steps: Any, out: Any, stride: Any) -> Typed:
-    """Multiply `HEIGHT` rows by a panel, and scale by their step sizes, into `out`. An int32 holds two features."""
+def _multiply_panel(_: Any, strip: Any, panel: Any, out: Any, stride: Any) -> Typed:
+    """Multiply `HEIGHT` rows by a panel into `out`. An int32 holds two features."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         emit, pairs, shorts = (Emitter(context, builder), ir.VectorType(I32, LANES), ir.VectorType(I16, 2 * LANES))
@@ -55,32 +55,28 @@ def _multiply_panel(_: Any, strip: Any, panel: Any, a_steps: Any, b_steps: Any, 
                     products = builder.call(multiply_add, [pair, columns[at]])
                     builder.store(builder.add(builder.load(totals[row, at]), products), totals[row, at])
         for (row, at), total in totals.items():
-            row_step = emit.splat(builder.load(emit.address(a_steps, args[2], I64(row))), reals)
-            column_steps = emit.load(emit.address(b_steps, args[3], I64(0)), at, reals)
-            dots = builder.fmul(builder.fmul(builder.sitofp(builder.load(total), reals), row_step), column_steps)
-            emit.store(dots, emit.address(out, args[4], builder.mul(args[5], I64(row))), at)
+            dots = builder.sitofp(builder.load(total), reals)
+            emit.store(dots, emit.address(out, args[2], builder.mul(args[3], I64(row))), at)
 
-    return types.void(strip, panel, a_steps, b_steps, out, types.int64), build
+    return types.void(strip, panel, out, types.int64), build
 
 
 @helper
-def _round_row(values: Array, scale: float, shorts: Array) -> None:
+def _to_shorts(values: Array, shorts: Array) -> None:
     for at in range(0, len(values), LINE_BYTES // values.itemsize):
         prefetch_l2(values, at + AHEAD_BYTES // values.itemsize)
     for at in range(len(values)):
-        shorts[at] = np.int32(np.rint(values[at] * scale))
+        shorts[at] = np.int32(values[at])
 
 
 @Kernel
-def _multiply(
-    a: Array, b: Array, scales: Array, steps: Array, shorts: Array, pairs: Array, panels: Array, edge: Array, out: Array
-) -> None:
+def _multiply(a: Array, b: Array, shorts: Array, pairs: Array, panels: Array, edge: Array, out: Array) -> None:
     n_a, n_b, block = len(a), len(b), len(panels) * PANEL
     for row in range(n_a):
-        _round_row(a[row], scales[row], shorts[row])
+        _to_shorts(a[row], shorts[row])
     for start in range(0, n_b, block):
         for column in range(min(block, n_b - start)):
-            _round_row(b[start + column], scales[n_a + start + column], shorts[-1])
+            _to_shorts(b[start + column], shorts[-1])
             panel, rounded = panels[column // PANEL, column % PANEL :], pairs[-1]
             for pair in range(len(rounded)):
                 panel[np.uint64(pair * PANEL)] = rounded[pair]
@@ -90,26 +86,20 @@ def _multiply(
                 panel, width = panels[np.uint64(left - start) // np.uint64(PANEL)], min(PANEL, n_b - left)
                 is_whole, corner = height == HEIGHT and width == PANEL, out[top * n_b + left :]
                 target, stride = (corner, n_b) if is_whole else (edge, PANEL)
-                _multiply_panel(strip, panel, steps[top:], steps[n_a + left :], target, stride)
+                _multiply_panel(strip, panel, target, stride)
                 for row in range(0 if is_whole else height):
                     for column in range(width):
                         corner[row * n_b + column] = edge[row * PANEL + column]
 
 
-def integer_dots(a: Array, b: Array, a_steps: Array, b_steps: Array, out: Array, size: float | None) -> None:
-    """Set out = a @ b.T, with each row first rounded to a whole number of its step.
-
-    Rows then have norms of at most `INTEGER_NORM` steps, give or take that rounding. With a `size`, the product is
-    taken as if every step were that.
-    """
+def integer_dots(a: Array, b: Array, out: Array) -> Array:
+    """`out`, set to a @ b.T, for rows of whole numbers whose norms are at most `INTEGER_NORM`."""
     n_pairs = -(-a.shape[1] // 2)
     shorts = np.zeros((len(a) + HEIGHT, 2 * n_pairs), np.int16)  # the last row holds each of b's in turn
     n_panels = max(1, BLOCK_BYTES // (4 * n_pairs * PANEL))
     panels = aligned_empty(n_panels * n_pairs * PANEL, np.int32).reshape(n_panels, -1)
-    steps = np.concatenate([a_steps, b_steps, np.ones(PANEL + HEIGHT)], dtype=out.dtype)
-    edge = np.empty(HEIGHT * PANEL, out.dtype)
-    sizes = np.full_like(steps, size) if size else steps
-    _multiply(a, b, 1 / steps, sizes, shorts, shorts.view(np.int32), panels, edge, out.reshape(-1))
+    _multiply(a, b, shorts, shorts.view(np.int32), panels, np.empty(HEIGHT * PANEL, out.dtype), out.reshape(-1))
+    return out
 
 
 @Kernel

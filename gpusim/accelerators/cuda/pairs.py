@@ -70,6 +70,8 @@ def _terms(x: Container, y: Container, metric: Metric) -> str:
     """Which function of kernels/sum_pairs.cu gives the metric's sums."""
     if isinstance(x, Fingerprints) and isinstance(y, Fingerprints):
         return "packed"
+    if metric.is_distance:
+        return "differences"
     return "masked" if metric.masked else "dots_of_bits" if metric.bits_only else "dots"
 
 
@@ -88,7 +90,7 @@ def _sums(xp: Namespace, x: Taken, y: Taken, metric: Metric) -> Array:
     kernel, pairs = sum_kernel(x.rows, y.rows, metric), {"x_taken": x.indices, "y_taken": y.indices, "n_pairs": len(x)}
     if isinstance(x.rows, CountFingerprints) and isinstance(y.rows, CountFingerprints):
         sums, sides = xp.empty((1, 4, len(x))), {"x": count_struct(x.rows), "y": count_struct(y.rows)}
-        kernel.launch_each(xp, len(x), **sides, **pairs, multiplies=metric.scale_free, sums=sums)
+        kernel.launch_each(xp, len(x), **sides, **pairs, multiplies=metric.on_values, sums=sums)
         return sums
     width = x.rows.arrays[0].shape[1] if _terms(x.rows, y.rows, metric) == "packed" else x.rows.shape[1]
     sums, sides = (
@@ -113,8 +115,10 @@ def _check_sums(xp: Namespace, x: Container, y: Container, metric: Metric) -> bo
     x, y = stored_as(a, x), stored_as(b, y)
     a, b = (rows.to_scipy().toarray() if isinstance(rows, CountFingerprints) else np.asarray(rows) for rows in (x, y))
     a, b = a.astype(np.float64), b[::-1].astype(np.float64)
+    if _terms(x, y, metric) == "differences":
+        a, b = a - b, 0 * b
     terms = [a * b, a, b] if metric.masked else [a * b, a * a, b * b]
-    if isinstance(x, CountFingerprints) and not metric.scale_free:
+    if isinstance(x, CountFingerprints) and not metric.on_values:
         terms = [np.minimum(a, b), a, b]
     found = _sums(xp, Taken(x.to("cuda")), Taken(y.to("cuda"), xp.asarray([4, 3, 2, 1, 0])), metric)
     return same([found[0, :3]], [np.stack([row_sums(block) for block in terms])])

@@ -6,6 +6,7 @@ for a radius r and a unit direction a, and since u·v = 1 − |u − v|² / 2,
     cos(u, v) = (1 − r²) / 2 + (1 − s²) / 2 + r·s·(a·b)      where v = c + s·b.
 
 Only the directions are rounded to float16. So the error shrinks with the radii, and a common offset costs no digits.
+For the Euclidean distance the rows are not scaled, and its square is r² + s² − 2·r·s·(a·b).
 
 **The margin**, for w features. Rounding moves a direction by at most η = 2⁻¹¹ + 2⁻²⁸ √w: the second term is for values
 that are subnormal in float16, even after scaling by 2¹⁴. That moves a·b by at most 2η + η². Tensor cores multiply
@@ -25,7 +26,7 @@ from ...gemm import MaskedProduct, Product
 from ...rows import Rows
 from ...runtime.threads import spans
 from ...tiles.job import FLOAT64, MAX_HALF_WIDTH, Job, length
-from ...tiles.sides import FEATURE_CHUNK, Side, squared_norms
+from ...tiles.sides import FEATURE_CHUNK, Side, median_row, sample_of, squared_norms
 from . import pairs
 from .launch import CudaKernel
 from .pairs import Taken, row_type, rows_struct
@@ -63,6 +64,7 @@ def on_card(job: Job) -> Job:
 class CardSide(Side):
     def _measure(self, dtype: np.dtype) -> bool:
         is_plain = self.norms_of is squared_norms and self.packed is None and backend.on_device(self.data)
+        is_plain &= self.offset is None
         if not is_plain or (norms := pairs.squared_norms(self.rows, dtype)) is None:
             return super()._measure(dtype)
         self.norms = norms
@@ -90,7 +92,11 @@ class CardProduct(_ExactByKernel, CardTiles):
 
     def sum_types(self) -> tuple[np.dtype, np.dtype, np.dtype] | None:
         work = self.precision.work
-        return None if self.scaled else (self.precision.dots if len(self.x.features) == 1 else FLOAT64, work, work)
+        return (
+            None
+            if self.scaled or self.rescores_close_pairs
+            else (self.precision.dots if len(self.x.features) == 1 else FLOAT64, work, work)
+        )
 
     def sums(self, rows: slice, columns: slice) -> Sums:
         return self.dots(rows, columns), self.xx[rows], self.yy[columns]
@@ -116,19 +122,20 @@ def _exact_norms(rows: Rows) -> Array | None:
 def _centre(rows: Rows) -> Array:
     sample = rows.without_ids()[:: -(-len(rows) // CENTRE_ROWS)].to("cuda")
     xp, (n_rows, width) = backend.namespace(sample.anchor), sample.shape
-    centre, kernel = xp.zeros(width), CudaKernel.of("find_centre", X=row_type(rows))
+    centre, kernel = xp.zeros(width), CudaKernel.of("find_centre", X=row_type(rows), DISTANCE=False)
     kernel.launch_warps(xp, n_rows, rows=rows_struct(sample), n_rows=n_rows, width=width, centre=centre)
     return centre
 
 
-def _halves(rows: Rows, start: int, centre: Array) -> Halves:
+def _halves(rows: Rows, start: int, centre: Array, is_distance: bool) -> Halves:
     xp, (n_rows, width), struct = backend.namespace(centre), rows.shape, rows_struct(rows)
     directions = xp.empty((n_rows, _aligned(width)), np.float16)
     if (norms := _exact_norms(rows)) is None:
         raise RuntimeError("the rows changed during the search, or their norms cannot be taken on this GPU")
     measures = {"norms": norms, "radii": xp.empty(n_rows), "rough": xp.empty((n_rows, 4), np.float32)}
     given = {"rows": struct, "n_rows": n_rows, "width": width, "centre": centre, "pitch": directions.shape[1]}
-    CudaKernel.of("to_halves", X=row_type(rows)).launch_warps(xp, n_rows, **given, measures=measures, halves=directions)
+    kernel = CudaKernel.of("to_halves", X=row_type(rows), DISTANCE=is_distance)
+    kernel.launch_warps(xp, n_rows, **given, measures=measures, halves=directions)
     return Halves(start, n_rows, struct, directions, measures)
 
 
@@ -157,8 +164,8 @@ class HalfSearch(TileSearch[Halves]):
 
     def kernel(self, keeper: KeeperName) -> CudaKernel:
         metric, types = self.job.metric, {"X": row_type(self.job.x), "Y": row_type(self.job.y), "Keeper": keeper}
-        facts = {"BOUNDED": metric.bounded, "SCALE_FREE": metric.scale_free}
-        return CudaKernel.of("search_halves", metric, False, **types, **facts)
+        facts = {"BOUNDED": metric.bounded, "SCALE_FREE": metric.scale_free, "UNSCALED": metric.unscaled}
+        return CudaKernel.of("search_halves", metric, False, **types, **facts, DISTANCE=metric.is_distance)
 
     def suits(self) -> bool:
         """Whether no row needs scaling. A row with NaN is left to the plain path too, which names it."""
@@ -177,14 +184,17 @@ class HalfSearch(TileSearch[Halves]):
 
     @cached_property
     def centre(self) -> Array:
-        rows = self.larger
-        return rows.prepared("centre", _centre) if backend.on_device(rows.anchor) else _centre(rows)
+        rows, is_distance = self.larger, self.job.metric.is_distance
+        find = (lambda rows: median_row(sample_of(rows, self.xp)).copy()) if is_distance else _centre
+        return rows.prepared(("centre", is_distance), find) if backend.on_device(rows.anchor) else find(rows)
 
     def side(self, rows: Rows) -> Pieces[Halves]:
         row_bytes = 2 * _aligned(rows.shape[1]) + MEASURE_BYTES
         row_bytes += 0 if backend.on_device(rows.anchor) else rows.nbytes // len(rows)
-        key = "halves" if rows is self.larger else None
-        return Pieces(rows, self.xp, partial(_halves, centre=self.centre), row_bytes, key)
+        key = ("halves", self.job.metric.is_distance) if rows is self.larger else None
+        return Pieces(
+            rows, self.xp, partial(_halves, centre=self.centre, is_distance=self.job.metric.is_distance), row_bytes, key
+        )
 
     def strip_height(self, n_columns: int) -> int:
         return min(super().strip_height(n_columns), strip_height(self.xp, "float16", n_columns, self.job.x.shape[1]))

@@ -17,6 +17,12 @@ __device__ inline Sums<4> dots(Pair pair, long long at) {
     return {a * b, a * a, b * b, is_tiny ? 1.0 : 0.0};
 }
 
+// For the Euclidean distance: the sums of the two rows' difference and a zero row.
+__device__ inline Sums<4> differences(Pair pair, long long at) {
+    const double difference = pair.x(pair.row, at) - pair.y(pair.column, at);
+    return {0, difference * difference, 0, 0};
+}
+
 __device__ inline Sums<4> dots_of_bits(Pair pair, long long at) {
     const double a = pair.x(pair.row, at), b = pair.y(pair.column, at);
     return {a * b, a + unless_bit(a) + unless_bit(b), b, 0};

@@ -1,0 +1,220 @@
+"""Searches of real rows that filter in bytes: when they apply, what a library keeps, and how threads share them."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from itertools import count
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from ... import backend
+from ...data.container import frozen
+from ...metrics import Metric, dot_reached
+from ...rows import Vectors
+from ...runtime.jit import Constant, constant
+from ...runtime.threads import get_num_threads, run_tasks, spans
+from ...symbolic import trace
+from ...tiles.hits import Best, Emit, Hits, merge_top_k
+from ...tiles.job import FLOAT32, FLOAT64, Job, length
+from ...tiles.sides import SAFE_NORMS, median_row, sample_of
+from . import byte_product as product
+from .byte_product import ERROR, HEIGHT, NORM, PANEL, SIZE, STEP, Shift, encode
+from .byte_scan import ROUGH, Kept, Rounded, Rule, finish_top_k, scan
+from .formula import formula_for
+from .real_kernels import readable
+from .reals import MAX_SCANNED_QUERIES, is_plain
+from .search import ALL_ALLOWED
+from .simd import aligned_empty
+from .steps import HAS_INTEGER_DOTS
+
+MIN_ROWS, MIN_ROWS_PER_HIT = 256, 16  # a smaller library is not worth rounding
+# A feature is an outlier if it is this many times as large as the others' mean, and there are few such.
+OUTLIER_SIZE, FEATURES_PER_OUTLIER, MAX_OUTLIERS = 3, 12, 32
+ENCODED_VALUES = 1 << 18  # in one task
+TASK_QUERY_BYTES, TASK_HITS = 128 << 10, 1 << 16  # a task's queries stay in the second-level cache
+STRIPE_BYTES = 1 << 21  # of the library: less is not worth waking a thread
+STEP_PRODUCTS = 1 << 32  # between two checks for Ctrl-C
+# A large job first tries some queries. If it scores more than this share of pairs in vain, floats filter faster.
+TRIAL_QUERIES, MIN_QUERIES_FOR_TRIAL, MAX_WASTE = 12, 200, 0.03
+NOT_IN_LIBRARY = -(1 << 62)
+
+
+class Library(NamedTuple):
+    shift: Shift
+    rounded: Rounded
+    centre_length: float
+
+
+def _shift_of(rows: Vectors, to_unit: bool) -> Shift:
+    def unit(sample: np.ndarray) -> np.ndarray:
+        return sample / np.sqrt(np.maximum(np.square(sample).sum(axis=1, keepdims=True), 1e-300))
+
+    with np.errstate(all="ignore"):  # rows out of range are found as they are rounded
+        sample = unit(sample_of(rows, np)) if to_unit else sample_of(rows, np)
+        sizes = np.square(unit(sample - (centre := median_row(sample).copy()))).mean(axis=0)
+        order = np.argsort(-sizes, kind="stable")
+        others = sizes[order][::-1].cumsum()[::-1] / np.arange(len(sizes), 0, -1)
+        is_outlier = (sizes[order] > OUTLIER_SIZE**2 * others)[: min(len(sizes) // FEATURES_PER_OUTLIER, MAX_OUTLIERS)]
+    return Shift(centre, order[: np.count_nonzero(is_outlier)].copy(), to_unit)
+
+
+def _encode(rows: np.ndarray, shift: Shift, weight: float, is_library: bool, out: tuple[np.ndarray, ...]) -> None:
+    values = np.empty(rows.shape[1] + 1, np.float32)
+    codes = np.full(-(-rows.shape[1] // 4) * 4, product.UNSIGNED_OFFSET * is_library, np.uint8)
+    encode(rows, shift, weight, is_library, values, codes, out)
+
+
+def _in_range(measures: np.ndarray, to_unit: bool) -> bool:
+    """Whether the rows are finite, and small enough for the filter's float32."""
+    norms, (low, high) = measures[:, NORM], SAFE_NORMS[FLOAT64]
+    is_safe = (norms <= high) & ((norms >= low) | (norms == 0))
+    return bool(is_safe.all() and (to_unit or max(norms.max(), measures[:, SIZE].max()) < SAFE_NORMS[FLOAT32][1] ** 2))
+
+
+def _library_of(library: Vectors, to_unit: bool) -> Library | None:
+    (n_rows, width), rows, shift = library.shape, readable(library.data), _shift_of(library, to_unit)
+    n_panels, n_words, n_terms = -(-n_rows // PANEL), -(-width // 4), product.N_BOUND_TERMS + len(shift.outliers)
+    if not backend.fits(np, n_rows * (width + 4 * n_terms + 64)):
+        return None
+    words = aligned_empty(n_panels * n_words * PANEL, np.int32).reshape(n_panels, -1)
+    terms = aligned_empty(n_panels * n_terms * PANEL, np.float32).reshape(n_panels, n_terms, PANEL)
+    measures = np.zeros((n_panels * PANEL, product.N_MEASURES))
+
+    def lay_out(panels: slice) -> None:
+        span = slice(panels.start * PANEL, panels.stop * PANEL)
+        found, outliers = measures[span], np.zeros((length(span), len(shift.outliers)), np.float32)
+        _encode(rows[span], shift, 1.0, True, (words[panels], outliers, found))
+        with np.errstate(all="ignore"):
+            bias = (np.square(found[:, ERROR]) * (1 + ROUGH) - found[:, SIZE] * (1 - ROUGH)) / 2
+            norms = np.zeros(len(found)) if to_unit else found[:, NORM]
+            columns = np.column_stack([found[:, STEP], found[:, ERROR], bias, np.sqrt(found[:, SIZE]), norms, outliers])
+            terms[panels] = columns.reshape(-1, PANEL, n_terms).swapaxes(1, 2)
+
+    run_tasks(lay_out, spans(n_panels, max(ENCODED_VALUES // (PANEL * width), n_panels // (4 * get_num_threads()))))
+    rounded = Rounded(rows, words, terms, measures, np.zeros(n_rows))
+    return Library(shift, rounded, float(np.linalg.norm(shift.centre))) if _in_range(measures, to_unit) else None
+
+
+@lru_cache
+def _least_xy(metric: Metric) -> Constant:
+    """A metric that is bounded by a distance never calls it, and so may take any other's."""
+    return constant((trace(metric.least_xy or dot_reached, 2), False))
+
+
+class ByteSearch:
+    def __init__(self, job: Job, library: Library) -> None:
+        self.job, self.y, metric = job, library.rounded, job.metric
+        by_distance, formula = metric.least_xy is None, formula_for(metric, job.x.shape[1])
+        self.rule = Rule(
+            formula, _least_xy(metric), by_distance, metric.scale_free, *metric.bounds, library.centre_length
+        )
+        self.allowed = ALL_ALLOWED if job.allowed is None else frozen(job.allowed.view())
+        rows, shift, n_rows = readable(job.x.arrays[0]), library.shift, len(job.x)
+        words = np.zeros((n_rows + HEIGHT, -(-rows.shape[1] // 4)), np.int32)
+        outliers, measures = np.empty((n_rows, len(shift.outliers)), np.float32), np.empty((n_rows, product.N_MEASURES))
+
+        def encode_span(span: slice) -> None:
+            _encode(rows[span], shift, float(by_distance), False, (words[span], outliers[span], measures[span]))
+
+        run_tasks(encode_span, spans(n_rows, ENCODED_VALUES // rows.shape[1]))
+        weights = np.zeros((n_rows, product.N_BOUND_TERMS + outliers.shape[1]), np.float32)
+        with np.errstate(over="ignore"):
+            weights[:, product.STEPS], weights[:, product.N_BOUND_TERMS :] = measures[:, STEP], outliers
+        self.x = Rounded(rows, words, weights, measures, np.zeros(n_rows))
+
+    @classmethod
+    def of(cls, job: Job, k: int, threshold: float = -np.inf) -> "ByteSearch | None":
+        """The search for a top `k`, or with a k of 0 at a threshold, unless the plain product would serve better."""
+        metric, library, n_queries = job.metric, cast(Vectors, job.y), len(job.x)
+        has_bounds = metric.least_xy is not None or metric.is_distance or (metric.scale_free and not metric.masked)
+        is_dense = isinstance(job.x, Vectors) and not job.x.is_sparse and job.x.data.itemsize <= 8 and is_plain(library)
+        if not (has_bounds and is_dense and job.x.device == "cpu") or len(library) < max(
+            MIN_ROWS, MIN_ROWS_PER_HIT * k
+        ):
+            return None
+        if n_queries > MAX_SCANNED_QUERIES:
+            repays = HAS_INTEGER_DOTS
+        else:  # rounding takes as long as several scans, so it waits until a library is seen to be searched again
+            repays = not library.is_borrowed and next(library.prepared("scans", lambda _: count())) > 0
+        key = "bytes", metric.scale_free
+        if not (repays and (rounded := library.prepared(key, partial(_library_of, to_unit=metric.scale_free)))):
+            return None
+        search = cls(job, rounded)
+        return search if _in_range(search.x.measures, metric.scale_free) and search._is_sharp(k, threshold) else None
+
+    def _is_sharp(self, k: int, threshold: float) -> bool:
+        if len(self.job.x) < MIN_QUERIES_FOR_TRIAL:
+            return True
+        queries, hits = slice(len(self.job.x) // 2, len(self.job.x) // 2 + TRIAL_QUERIES), list[Hits]()
+        kept = self._kept(queries, k, threshold)
+        for _ in self._search(queries, slice(0, len(self.y.words)), kept, hits.append):
+            pass
+        in_vain = kept.counts[0] - k * TRIAL_QUERIES - sum(len(batch.rows) for batch in hits)
+        return bool(in_vain <= MAX_WASTE * TRIAL_QUERIES * len(self.job.y))
+
+    def _kept(self, queries: slice, k: int, threshold: float) -> Kept:
+        n = length(queries)
+        floors = np.full(n, threshold) if not k or self.job.floors is None else self.job.floors[queries].astype(float)
+        best = (n, k) if k else (2, n * PANEL + TASK_HITS)
+        lows = np.full((n, k), -np.inf), np.zeros((n, k), np.int64)
+        hits = (np.full(best, -np.inf), np.full(best, -1)) if k else (np.empty(best), np.empty(best, np.int64))
+        capacity = 4 * k + 256 if k else 0
+        candidates = np.zeros(n, np.int64), np.empty((n, capacity), np.int64), np.empty((n, capacity))
+        return Kept(floors, np.empty(n, np.float32), *lows, *hits, *candidates, np.zeros(2, np.int64))
+
+    def _search(self, queries: slice, panels: slice, kept: Kept, emit: Emit | None) -> Iterator[float]:
+        """Scan in short steps, and yield the fraction of the job that each did."""
+        job, (rows, words, weights, measures, norms), n = self.job, self.x, length(queries)
+        x = Rounded(rows[queries], words[queries.start :], weights[queries].copy(), measures[queries], norms[queries])
+        triangle, is_top_k = job.mirrored and not kept.lows.size, bool(kept.lows.size)
+        own = queries.start if job.is_self else NOT_IN_LIBRARY, triangle, self.allowed
+        scratch = np.empty((HEIGHT, PANEL), np.int32), np.empty(PANEL, np.float32), np.empty(rows.shape[1])
+        height, share = constant(HEIGHT if 3 * n > HEIGHT else 1), (1 + triangle) * n / len(job.x) / len(self.y.words)
+        at, step = (
+            max(panels.start, queries.start // PANEL * triangle),
+            max(1, STEP_PRODUCTS // (n * self.y.words[0].nbytes)),
+        )
+        while at < panels.stop:
+            start, at = at, scan(self.rule, height, x, self.y, (at, min(at + step, panels.stop)), own, kept, scratch)
+            if emit and (n_hits := kept.counts[1]):
+                emit(
+                    Hits(
+                        kept.rows[0, :n_hits] + queries.start,
+                        kept.rows[1, :n_hits].copy(),
+                        kept.scores[0, :n_hits].copy(),
+                    )
+                )
+                kept.counts[1] = 0
+            yield share * (at - start)
+        if is_top_k:
+            finish_top_k(self.rule, x, self.y, kept, scratch[2])
+
+    def _tasks(self, k: int) -> tuple[list[slice], list[slice]]:
+        """Spans of the queries and of the panels. The library is divided only if the queries are few."""
+        n_queries, n_panels, threads = len(self.job.x), len(self.y.words), get_num_threads()
+        most = max(1, min(TASK_QUERY_BYTES // self.job.x.shape[1], TASK_HITS // max(k, 1)))
+        n_tasks, n_stripes = -(-n_queries // most), 1
+        if n_queries < 4 * HEIGHT * threads:
+            n_stripes = max(1, min(threads, self.y.words.nbytes // STRIPE_BYTES))
+        if n_stripes == 1 and n_queries >= 2 * HEIGHT:
+            n_tasks = -(-n_tasks // threads) * threads
+        height = -(-n_queries // n_tasks)
+        return spans(n_queries, -(-height // HEIGHT) * HEIGHT), spans(n_panels, -(-n_panels // n_stripes))
+
+    def top_k(self, k: int) -> Best:
+        blocks, stripes = self._tasks(k)
+        shape = len(stripes), len(self.job.x), k
+        indices, scores = np.empty(shape, np.int64), np.empty(shape)
+
+        def work(task: tuple[slice, int]) -> Iterator[float]:
+            queries, stripe = task
+            yield from self._search(queries, stripes[stripe], kept := self._kept(queries, k, -np.inf), None)
+            indices[stripe, queries], scores[stripe, queries] = kept.rows, kept.scores
+
+        run_tasks(work, [(queries, stripe) for queries in blocks for stripe in range(len(stripes))], self.job.advance)
+        return (indices[0], scores[0]) if len(stripes) == 1 else merge_top_k(list(zip(indices, scores, strict=True)), k)
+
+    def threshold(self, threshold: float, emit: Emit) -> None:
+        blocks, stripes = self._tasks(0)
+        tasks = [(queries, panels) for queries in blocks for panels in stripes]
+        run_tasks(lambda task: self._search(*task, self._kept(task[0], 0, threshold), emit), tasks, self.job.advance)
