@@ -49,7 +49,7 @@ def silhouette(
     operands = as_operands(X, None, resolve(metric).as_distance())
     operands.metric.require_symmetric("silhouette")
     refuse_ready_matrix(operands.x, "silhouette")
-    order, sizes = by_cluster(labels, len(operands.x))
+    order, sizes = by_cluster(labels, len(operands.x), X)
     if len(sizes) == 1:
         raise ValueError("labels has one cluster, and a silhouette compares a row's own cluster with the others")
     values, n_points = np.zeros(len(order), operands.dtype), int(sizes[sizes > 1].sum())

@@ -25,7 +25,10 @@ def check_top_k(result, scores, k, is_self=False, tolerance=0):
 def check_neighbors(neighbors, scores, threshold, is_self=False, tolerance=0):
     order = ranking(scores, is_self)
     ranked = np.take_along_axis(scores, order, 1)
-    hit = ranked >= threshold - (2.0**-24 if neighbors.scores.dtype == np.float32 else 2.0**-51) * abs(threshold)
+    rounding = 2.0**-51 * abs(threshold)
+    if neighbors.scores.dtype == np.float32:
+        rounding = 2.0**-25 if threshold == 1 else min(2.0**-24 * abs(threshold), (1 - threshold) / 1024)
+    hit = ranked >= threshold - rounding
     same(to_host(neighbors.indptr), [0, *hit.sum(axis=1).cumsum()])
     same(to_host(neighbors.indices), order[hit], strict=True)
     np.testing.assert_allclose(to_host(neighbors.scores), ranked[hit], rtol=0, atol=tolerance)

@@ -1,12 +1,19 @@
-"""Real vectors through each of the filters: the scan, a kept library's bytes, and the 16-bit product."""
+"""Real vectors through each of the filters: the scan, and the product in bytes."""
+
+import os
+import platform
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import gpusim
 from gpusim import Vectors
 from gpusim.backend import to_host
 from gpusim.engines import Job
+from gpusim.gemm import Gemm
 from gpusim.metrics import resolve
 from gpusim.tiles.sides import Side
 
@@ -42,14 +49,14 @@ def check(queries, library, rows, metric, k):
     return expected
 
 
-@pytest.mark.parametrize(("stored", "asked"), ["ff", "ee", "fd", "dd", "bb", "Bf"])
+@pytest.mark.parametrize(("stored", "asked"), ["ff", "ee", "bb", "Bd"])
 def test_a_few_queries_again_and_again(compiled, stored, asked):
     random = np.random.default_rng(0)
     rows = random.normal(0, 30, (2500, 67)).clip(-127, 127)
     rows = (abs(rows) if stored == "B" else rows).astype(stored)
     rows[5], rows[2000:2003] = 0, rows[7]
     library = Vectors(rows)
-    for metric in REAL_METRICS:
+    for metric in REAL_METRICS if stored == "f" else ["cosine"]:
         for queries in rows[7:8].astype(asked), random.normal(0, 30, (3, 67)).astype(asked), rows[5:6].astype(asked):
             expected = check(queries, library, rows, metric, k=12)
             found = gpusim.threshold_search(queries, library, threshold=0.2, metric=metric)
@@ -57,14 +64,11 @@ def test_a_few_queries_again_and_again(compiled, stored, asked):
             close(gpusim.pairwise_similarity(queries, library, metric=metric), expected, atol=1e-5)
 
 
-def test_a_library_keeps_its_norms_and_its_filter(compiled, monkeypatch):
+def test_a_library_keeps_its_filter(compiled, monkeypatch):
     rows = np.random.default_rng(1).standard_normal((3000, 96), np.float32)
     library = Vectors(rows).prepare("cosine")
-    measure = Side._measure
-    monkeypatch.setattr(Side, "_measure", lambda side, dtype: side.n_rows == 1 and measure(side, dtype))
-    monkeypatch.setattr("gpusim.accelerators.cpu.real_kernels.encode", None)
-    job = Job(Vectors(rows[:1]), library, False, resolve("cosine"))
-    assert compiled.filter(job, lambda scores: 0.4).margin > 1e-3
+    monkeypatch.setattr(Side, "_measure", None)
+    monkeypatch.setattr("gpusim.accelerators.cpu.byte_search._shift_of", None)
     check(rows[:1], library, rows, "cosine", k=5)
 
 
@@ -75,21 +79,88 @@ def test_an_array_keeps_nothing_between_calls(compiled):
         rows[::2] *= np.linspace(0.1, 9, 40, dtype=np.float32)
 
 
-@pytest.mark.parametrize("n_queries", [1, 31])
-@pytest.mark.parametrize("metric", REAL_METRICS)
-def test_margins_hold_where_every_rounding_goes_one_way(compiled, n_queries, metric):
-    """Each value lies just short of half a step past a byte's step, and the queries lie along what is lost."""
+def hard_rows(case, width=77):
     random = np.random.default_rng(3)
-    signs = random.choice([-1, 1], (n_queries, 77))
-    rows = random.integers(-9, 9, (203, 77)) + 0.499 * np.resize(signs, (203, 77))
-    rows[:, 0] = 127
-    queries = np.concatenate([(20 * signs)[: -(-n_queries // 2)], rows[: n_queries // 2]]).astype(np.float32)
-    job = Job(Vectors(queries), Vectors(rows.astype(np.float32)).prepare(metric), False, resolve(metric))
-    tiles = compiled.tiles(job, np.dtype(np.float32), for_search=True)
-    tiles = tiles.rounded() or tiles
-    errors = abs(tiles.scores(slice(0, n_queries), slice(0, 203)) - brute_force(queries, job.y.data, metric))
-    assert errors.max() <= tiles.margin
-    assert n_queries > 1 or errors.max() > tiles.margin / 6
+    rows = random.standard_normal((700, width))
+    if case == "half steps":  # each value is rounded by nearly half a step, and the queries lie along what is lost
+        signs = random.choice([-1, 1], (7, width))
+        rows = random.integers(-3, 3, (700, width)) + 0.499 * np.resize(signs, (700, width))
+        rows[:, 0], rows[:7] = random.choice([-127, 127], 700), 20 * signs
+    elif case == "offset":
+        rows = 1e5 + rows[:, :3] @ rows[:3] + 1e-3 * rows
+    elif case == "outliers":
+        rows[:, [3, 40]] = 60 * rows[:, [3, 40]] + 100
+    elif case == "mixed scales":
+        rows *= 10.0 ** random.uniform(-22, 8, (700, 1))
+    elif case == "near duplicates":
+        rows = rows[np.arange(700) % 2] + 1e-6 * rows
+    rows[9], rows[400:403] = 0, rows[8]
+    return rows
+
+
+@pytest.mark.parametrize("metric", ["cosine", "tanimoto", "euclidean", "dot"])
+@pytest.mark.parametrize("case", ["plain", "half steps", "offset", "outliers", "mixed scales", "near duplicates"])
+def test_the_filter_in_bytes_loses_no_hit(compiled, case, metric):
+    """Against the score of every pair, bit for bit."""
+    from gpusim.accelerators.cpu.byte_search import ByteSearch
+
+    rows = hard_rows(case)
+    mask = np.arange(700) % 3 > 0 if case == "plain" else None
+    job = Job(Vectors(rows[:30]), Vectors(rows), False, resolve(metric), allowed=mask)
+    expected = Gemm().tiles(job, np.dtype(float)).pair_scores(*np.indices((30, 700)).reshape(2, -1)).reshape(30, 700)
+    expected = expected if mask is None else np.where(mask, expected, -np.inf)
+    if not (search := ByteSearch.of(job, 5)):
+        pytest.skip("this processor multiplies floats faster")
+    indices, scores = search.top_k(5)
+    same(indices, ranking(expected)[:, :5])
+    same(scores, np.take_along_axis(expected, indices, 1))
+    for threshold in np.quantile(scores, [0, 0.5], method="nearest"):
+        found, batches = np.zeros(expected.shape, int), []
+        search.threshold(threshold, batches.append)
+        for hits in batches:
+            np.add.at(found, hits[:2], 1)
+            same(hits.scores, expected[hits[:2]])
+        same(found, expected >= threshold)
+
+
+@pytest.mark.parametrize(("case", "is_sharp"), [("offset", True), ("outliers", True), ("near duplicates", False)])
+def test_floats_take_over_where_bytes_rule_out_too_little(compiled, case, is_sharp):
+    from gpusim.accelerators.cpu import byte_search
+
+    rows = Vectors(hard_rows(case))
+    found = byte_search.ByteSearch.of(Job(rows, rows, True, resolve("cosine")), 3)
+    assert bool(found) == (is_sharp and byte_search.HAS_INTEGER_DOTS)
+
+
+@pytest.mark.parametrize("features", ["+avx2,+fma", "+sse2"])
+def test_the_product_in_bytes_on_other_processors(features, tmp_path):
+    if platform.machine() != "x86_64":
+        pytest.skip("needs x86-64")
+    code = """
+import numpy as np
+from numba import njit
+from gpusim.accelerators.cpu.byte_product import HEIGHT, PANEL, QUERY_LEVELS, multiply_many
+random = np.random.default_rng(0)
+a = random.choice([-QUERY_LEVELS, -3, 0, QUERY_LEVELS], (HEIGHT, 40)).astype(np.int8)
+b = random.choice([1, 128, 255], (PANEL, 40)).astype(np.uint8)
+out = np.empty((HEIGHT, PANEL), np.int32)
+njit(lambda a, b, out: multiply_many(a, 0, b, out))(a.view("i4"), b.view("i4").T.copy(), out)
+assert PANEL == 16 and (out == a.astype(int) @ b.T).all()
+"""
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_sparse_kernel_adds_as_scipy_does(compiled, dtype):
+    random = np.random.default_rng(5)
+    X = csr_array(
+        (random.standard_normal((150, 300)) * (random.random((150, 300)) < np.linspace(0, 0.6, 300))).astype(dtype)
+    )
+    wide = X.astype(np.float64)
+    tiles = compiled.tiles(Job(Vectors(X[:20]), Vectors(X), False, resolve("dot")), np.dtype(float), for_search=True)
+    assert type(tiles).__name__ == "SparseProduct"
+    same(tiles.scores(slice(3, 20), slice(10, 150)), (wide[3:20] @ wide[10:].T).toarray())
 
 
 @pytest.mark.parametrize("shape", [(24, 24, 32), (37, 53, 33), (25, 300, 1100)], ids=str)

@@ -114,20 +114,19 @@ def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     return total
 
 
-@intrinsic
-def multiply_panel(_: Any, height: Any, queries: Any, top: Any, panel: Any, out: Any) -> Typed:
-    """Set out[row, lane] to the products of `height` queries from `top`, which is a `Constant`, with a panel."""
+def _multiply(height: int, queries: Any, panel: Any, out: Any) -> Typed:
+    """Set out[row, lane] to the products of `height` queries from `top` with a panel."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         emit, words, halves = Emitter(context, builder), ir.VectorType(I32, LANES), range(0, PANEL, LANES)
-        n_words = builder.extract_value(context.make_array(queries)(context, builder, args[1]).shape, 1)
-        rows = [builder.mul(n_words, builder.add(args[2], I64(row))) for row in range(height.value)]
-        rows = [emit.address(queries, args[1], start) for start in rows]
+        n_words = builder.extract_value(context.make_array(queries)(context, builder, args[0]).shape, 1)
+        rows = [builder.mul(n_words, builder.add(args[1], I64(row))) for row in range(height)]
+        rows = [emit.address(queries, args[0], start) for start in rows]
         totals = {
             (row, at): cgutils.alloca_once_value(builder, words(None)) for row in range(len(rows)) for at in halves
         }
         with cgutils.for_range(builder, n_words) as loop:
-            base = emit.address(panel, args[3], builder.mul(loop.index, I64(PANEL)))
+            base = emit.address(panel, args[2], builder.mul(loop.index, I64(PANEL)))
             columns = {at: emit.load(base, at, words) for at in halves}
             for row, start in enumerate(rows):
                 four = emit.splat(builder.load(builder.gep(start, [loop.index])), words)
@@ -136,9 +135,19 @@ def multiply_panel(_: Any, height: Any, queries: Any, top: Any, panel: Any, out:
                         _add_products(builder, builder.load(totals[row, at]), columns[at], four), totals[row, at]
                     )
         for (row, at), total in totals.items():
-            emit.store(builder.load(total), emit.address(out, args[4], I64(0)), row * PANEL + at)
+            emit.store(builder.load(total), emit.address(out, args[3], I64(0)), row * PANEL + at)
 
-    return types.void(height, queries, types.int64, panel, out), build
+    return types.void(queries, types.int64, panel, out), build
+
+
+@intrinsic
+def multiply_many(_: Any, queries: Any, top: Any, panel: Any, out: Any) -> Typed:
+    return _multiply(HEIGHT, queries, panel, out)
+
+
+@intrinsic
+def multiply_one(_: Any, queries: Any, top: Any, panel: Any, out: Any) -> Typed:
+    return _multiply(1, queries, panel, out)
 
 
 # A panel's `terms` have a row for each of these, and then one for each outlier. A query has a weight for each row.

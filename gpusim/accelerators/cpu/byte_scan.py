@@ -5,20 +5,23 @@ rows' distance, which bounds the Euclidean distance, and the cosine too, as 1 �
 metrics, xy is within e·|y| + |x|·f of the rounded product. Either way, "may reach the floor" is a weighted sum of a few
 numbers of the library row, which `passing_lanes` takes for a whole panel.
 
-A top k raises each floor by the candidates' lower bounds, and scores only those that are left at the end.
+`scan` lists those candidates, and `settle` scores them. A top k raises each floor by the candidates' lower bounds, so
+few are left to score.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.heaps import is_worse, rank, sift_down
+from ...runtime.heaps import is_worse, sift_down
 from ...runtime.jit import Constant, Kernel, helper
+from ...tiles.hits import Hits
 from .byte_product import (
     ALONG_CENTRE,
     BIASES,
     ERROR,
     ERRORS,
+    HEIGHT,
     LENGTHS,
     NORM,
     NORMS,
@@ -27,12 +30,13 @@ from .byte_product import (
     TINY,
     TOTAL,
     UNSIGNED_OFFSET,
-    multiply_panel,
+    multiply_many,
+    multiply_one,
     passing_lanes,
 )
 from .formula import KernelFormula, evaluate, score
 from .real_kernels import fetch, ordered_sum
-from .simd import lowest_bit, value_of, without_lowest_bit
+from .simd import lowest_bit, without_lowest_bit
 
 Array = np.ndarray
 
@@ -53,17 +57,22 @@ class Rule(NamedTuple):
 
 
 class Rounded(NamedTuple):
-    """One side: its rows, and what `encode` made of them."""
+    """What `encode` made of one side."""
 
-    rows: Array
     words: Array
     terms: Array  # of each panel; or each query's weights
     measures: Array
-    exact_norms: Array  # 0 until a pair needs one
+
+
+class Exact(NamedTuple):
+    """One side's rows, and their squared norms, which are NaN until a pair needs one."""
+
+    rows: Array
+    norms: Array
 
 
 class Kept(NamedTuple):
-    """For each query of a task. A threshold search has a k of 0, and a single list of hits in `rows` and `scores`."""
+    """For each query of a task. A threshold search has a k of 0."""
 
     floors: Array
     least: Array  # the floors as `passing_lanes` takes them
@@ -74,7 +83,6 @@ class Kept(NamedTuple):
     sizes: Array  # of the lists of candidates
     candidates: Array
     highs: Array  # their upper bounds, negated
-    counts: Array  # the pairs that were scored, and the hits in the list
 
 
 @helper
@@ -119,19 +127,19 @@ def _bounds(rule: Rule, own: Array, other: Array, dot: float) -> tuple[float, fl
 
 
 @helper
-def _exact_score(rule: Rule, x: Rounded, query: int, y: Rounded, row: int, scratch: Array) -> float:
+def _exact_score(rule: Rule, x: Exact, query: int, y: Exact, row: int, scratch: Array) -> float:
     """`Product.pair_scores`."""
-    a, b, subtracts = x.rows[query], y.rows[row], rule.by_distance and not rule.to_unit
-    if not (subtracts or (x.measures[query, NORM] and y.measures[row, NORM])):
-        return score(rule.formula, 0.0, x.measures[query, NORM], y.measures[row, NORM])
-    total = ordered_sum(a, b, subtracts, scratch)
-    if subtracts:
-        return score(rule.formula, 0.0, total, 0.0)
-    if rule.highest < np.inf and not x.exact_norms[query]:  # the dot product needs no norms
-        x.exact_norms[query] = ordered_sum(a, a, False, scratch)
-    if rule.highest < np.inf and not y.exact_norms[row]:
-        y.exact_norms[row] = ordered_sum(b, b, False, scratch)
-    return min(max(score(rule.formula, total, x.exact_norms[query], y.exact_norms[row]), rule.lowest), rule.highest)
+    a, b = x.rows[query], y.rows[row]
+    if rule.by_distance and not rule.to_unit:
+        return score(rule.formula, 0.0, ordered_sum(a, b, True, scratch), 0.0)
+    if rule.highest == np.inf:  # the dot product needs no norms
+        return score(rule.formula, ordered_sum(a, b, False, scratch), 0.0, 0.0)
+    if np.isnan(x.norms[query]):
+        x.norms[query] = ordered_sum(a, a, False, scratch)
+    if np.isnan(y.norms[row]):
+        y.norms[row] = ordered_sum(b, b, False, scratch)
+    xy = ordered_sum(a, b, False, scratch) if x.norms[query] and y.norms[row] else 0.0
+    return min(max(score(rule.formula, xy, x.norms[query], y.norms[row]), rule.lowest), rule.highest)
 
 
 @helper
@@ -144,90 +152,89 @@ def _drop_hopeless(kept: Kept, query: int) -> None:
 
 
 @helper
-def _score_candidates(rule: Rule, x: Rounded, y: Rounded, kept: Kept, query: int, scratch: Array) -> None:
-    """The most promising first, until the rest cannot be among the best."""
-    rows, highs, size = kept.candidates[query], kept.highs[query], kept.sizes[query]
-    best_rows, best, floor = kept.rows[query], kept.scores[query], kept.floors[query]
-    for root in range(size // 2 - 1, -1, -1):
-        sift_down(rows, highs, root, size, rows[root], highs[root])
-    while size and not -highs[0] < floor:
-        row, size = rows[0], size - 1
-        sift_down(rows, highs, 0, size, rows[size], highs[size])
-        fetch(y.rows[rows[0]], 0)
-        value = _exact_score(rule, x, query, y, row, scratch)
-        kept.counts[0] += 1
-        if is_worse(best[0], best_rows[0], value, row):
-            sift_down(best_rows, best, 0, len(best), row, value)
-            floor = max(floor, best[0])
-    kept.sizes[query] = 0
-    _set_floor(rule, x, kept, query, floor)
-
-
-@helper
-def _offer(rule: Rule, x: Rounded, y: Rounded, kept: Kept, query: int, row: int, dot: float, scratch: Array) -> None:
+def _offer(rule: Rule, x: Rounded, y: Rounded, kept: Kept, query: int, row: int, dot: float) -> bool:
+    """List a candidate. Returns whether the list is crowded, even without those that the floor has passed."""
     low, high = _bounds(rule, x.measures[query], y.measures[row], dot)
     if high < kept.floors[query]:
-        return
-    lows = kept.lows[query]
-    if not len(lows):
-        value, at = _exact_score(rule, x, query, y, row, scratch), kept.counts[1]
-        kept.rows[0, at], kept.rows[1, at], kept.scores[0, at] = query, row, value
-        kept.counts[0], kept.counts[1] = kept.counts[0] + 1, at + (value >= kept.floors[query])
-        return
-    size, capacity = kept.sizes[query], kept.candidates.shape[1]
+        return False
+    size, capacity, lows = kept.sizes[query], kept.candidates.shape[1], kept.lows[query]
     kept.candidates[query, size], kept.highs[query, size], kept.sizes[query] = row, -high, size + 1
-    if low > lows[0]:
+    if len(lows) and low > lows[0]:
         sift_down(kept.low_rows[query], lows, 0, len(lows), row, low)
         if lows[0] > kept.floors[query]:
             _set_floor(rule, x, kept, query, lows[0])
-    if size + 1 == capacity:
-        _drop_hopeless(kept, query)
-        if 2 * kept.sizes[query] > capacity:
-            _score_candidates(rule, x, y, kept, query, scratch)
+    if size + PANEL < capacity:
+        return False
+    _drop_hopeless(kept, query)
+    return 2 * kept.sizes[query] > capacity
 
 
 @Kernel
 def scan(
     rule: Rule,
-    height: Constant,
     x: Rounded,
     y: Rounded,
-    panels: tuple[int, int],
+    rows: tuple[int, int],
     own: tuple[int, bool, Array],
     kept: Kept,
-    scratch: tuple[Array, Array, Array],
+    sums: Array,
+    dots: Array,
 ) -> int:
-    """Offer each query the rows of these panels. Returns the panel that it got to before the list of hits filled.
+    """Offer each query these library rows, which start a panel. Returns the row that it got to before a list filled.
 
     `own` is the library row of the first query, or a negative number; whether only later rows count; and the mask.
     """
-    (first_own, triangle, allowed), (sums, dots, terms), n_queries = own, scratch, len(kept.floors)
+    (first_own, triangle, allowed), n_queries, is_crowded = own, len(kept.floors), False
+    height = HEIGHT if 3 * n_queries > HEIGHT else 1
     for query in range(n_queries):
         _set_floor(rule, x, kept, query, kept.floors[query])
-    for panel in range(panels[0], panels[1]):
-        if not kept.lows.shape[1] and kept.counts[1] + n_queries * PANEL > kept.scores.shape[1]:
-            return panel
-        first, wanted = panel * PANEL, np.uint64(0)
-        for lane in range(min(PANEL, len(y.rows) - first)):
+    for first in range(rows[0], rows[1], PANEL):
+        if is_crowded:
+            return first
+        panel, wanted = first // PANEL, np.uint64(0)
+        for lane in range(min(PANEL, rows[1] - first)):
             wanted |= np.uint64(not len(allowed) or allowed[first + lane]) << np.uint64(lane)
-        for top in range(0, n_queries if wanted else 0, value_of(height)):
-            multiply_panel(height, x.words, top, y.words[panel], sums)
-            for query in range(top, min(top + value_of(height), n_queries)):
-                excess = np.int32(UNSIGNED_OFFSET * x.measures[query, TOTAL])
-                lanes = passing_lanes(
-                    sums[query - top], excess, x.terms[query], y.terms[panel], kept.least[query], dots
+        for top in range(0, n_queries if wanted else 0, height):
+            if height == 1:
+                multiply_one(x.words, top, y.words[panel], sums)
+            else:
+                multiply_many(x.words, top, y.words[panel], sums)
+            for query in range(top, min(top + height, n_queries)):
+                excess, weights = np.int32(UNSIGNED_OFFSET * x.measures[query, TOTAL]), x.terms[query]
+                lanes = wanted & passing_lanes(
+                    sums[query - top], excess, weights, y.terms[panel], kept.least[query], dots
                 )
-                lanes &= wanted
                 while lanes:
                     lane, lanes = lowest_bit(lanes), without_lowest_bit(lanes)
                     if first + lane > first_own + query or (first + lane < first_own + query and not triangle):
-                        _offer(rule, x, y, kept, query, first + lane, np.float64(dots[lane]), terms)
-    return panels[1]
+                        is_crowded |= _offer(rule, x, y, kept, query, first + lane, np.float64(dots[lane]))
+    return rows[1]
 
 
 @Kernel
-def finish_top_k(rule: Rule, x: Rounded, y: Rounded, kept: Kept, scratch: Array) -> None:
+def settle(rule: Rule, x: Exact, y: Exact, kept: Kept, least_size: int, hits: Hits, scratch: Array) -> tuple[int, int]:
+    """Score the lists of at least this size, most promising first, until the rest of each cannot reach its floor.
+
+    A threshold search writes its `hits`. Returns their number, and that of the pairs scored.
+    """
+    n_hits = n_scored = 0
     for query in range(len(kept.floors)):
+        if kept.sizes[query] < least_size:
+            continue
         _drop_hopeless(kept, query)
-        _score_candidates(rule, x, y, kept, query, scratch)
-        rank(kept.rows[query], kept.scores[query])
+        rows, highs, size = kept.candidates[query], kept.highs[query], kept.sizes[query]
+        best_rows, best, kept.sizes[query] = kept.rows[query], kept.scores[query], 0
+        for root in range(size // 2 - 1, -1, -1):
+            sift_down(rows, highs, root, size, rows[root], highs[root])
+        while size and not -highs[0] < kept.floors[query]:
+            row, size, n_scored = rows[0], size - 1, n_scored + 1
+            sift_down(rows, highs, 0, size, rows[size], highs[size])
+            fetch(y.rows[rows[0]], 0)
+            value = _exact_score(rule, x, query, y, row, scratch)
+            if not len(best):
+                hits.rows[n_hits], hits.columns[n_hits], hits.scores[n_hits] = query, row, value
+                n_hits += value >= kept.floors[query]
+            elif is_worse(best[0], best_rows[0], value, row):
+                sift_down(best_rows, best, 0, len(best), row, value)
+                kept.floors[query] = max(kept.floors[query], best[0])
+    return n_hits, n_scored

@@ -11,15 +11,16 @@ from ... import backend
 from ...data.container import frozen
 from ...metrics import Metric, dot_reached
 from ...rows import Vectors
+from ...runtime.heaps import rank_rows
 from ...runtime.jit import Constant, constant
 from ...runtime.threads import get_num_threads, run_tasks, spans
 from ...symbolic import trace
-from ...tiles.hits import Best, Emit, Hits, merge_top_k
+from ...tiles.hits import Best, Emit, Hits
 from ...tiles.job import FLOAT32, FLOAT64, Job, length
 from ...tiles.sides import SAFE_NORMS, median_row, sample_of
 from . import byte_product as product
 from .byte_product import ERROR, HEIGHT, NORM, PANEL, SIZE, STEP, Shift, encode
-from .byte_scan import ROUGH, Kept, Rounded, Rule, finish_top_k, scan
+from .byte_scan import ROUGH, Exact, Kept, Rounded, Rule, scan, settle
 from .formula import formula_for
 from .real_kernels import readable
 from .reals import MAX_SCANNED_QUERIES, is_plain
@@ -31,7 +32,7 @@ MIN_ROWS, MIN_ROWS_PER_HIT = 256, 16  # a smaller library is not worth rounding
 # A feature is an outlier if it is this many times as large as the others' mean, and there are few such.
 OUTLIER_SIZE, FEATURES_PER_OUTLIER, MAX_OUTLIERS = 3, 12, 32
 ENCODED_VALUES = 1 << 18  # in one task
-TASK_QUERY_BYTES, TASK_HITS = 128 << 10, 1 << 16  # a task's queries stay in the second-level cache
+TASK_QUERY_BYTES, TASK_CANDIDATES = 128 << 10, 1 << 18  # a task's queries stay in the second-level cache
 STRIPE_BYTES = 1 << 21  # of the library: less is not worth waking a thread
 STEP_PRODUCTS = 1 << 32  # between two checks for Ctrl-C
 # A large job first tries some queries. If it scores more than this share of pairs in vain, floats filter faster.
@@ -42,6 +43,7 @@ NOT_IN_LIBRARY = -(1 << 62)
 class Library(NamedTuple):
     shift: Shift
     rounded: Rounded
+    exact: Exact
     centre_length: float
 
 
@@ -91,8 +93,10 @@ def _library_of(library: Vectors, to_unit: bool) -> Library | None:
             terms[panels] = columns.reshape(-1, PANEL, n_terms).swapaxes(1, 2)
 
     run_tasks(lay_out, spans(n_panels, max(ENCODED_VALUES // (PANEL * width), n_panels // (4 * get_num_threads()))))
-    rounded = Rounded(rows, words, terms, measures, np.zeros(n_rows))
-    return Library(shift, rounded, float(np.linalg.norm(shift.centre))) if _in_range(measures, to_unit) else None
+    if not _in_range(measures, to_unit):
+        return None
+    exact = Exact(rows, np.full(n_rows, np.nan))
+    return Library(shift, Rounded(words, terms, measures), exact, float(np.linalg.norm(shift.centre)))
 
 
 @lru_cache
@@ -103,7 +107,7 @@ def _least_xy(metric: Metric) -> Constant:
 
 class ByteSearch:
     def __init__(self, job: Job, library: Library) -> None:
-        self.job, self.y, metric = job, library.rounded, job.metric
+        self.job, self.library, metric = job, library, job.metric
         by_distance, formula = metric.least_xy is None, formula_for(metric, job.x.shape[1])
         self.rule = Rule(
             formula, _least_xy(metric), by_distance, metric.scale_free, *metric.bounds, library.centre_length
@@ -120,7 +124,7 @@ class ByteSearch:
         weights = np.zeros((n_rows, product.N_BOUND_TERMS + outliers.shape[1]), np.float32)
         with np.errstate(over="ignore"):
             weights[:, product.STEPS], weights[:, product.N_BOUND_TERMS :] = measures[:, STEP], outliers
-        self.x = Rounded(rows, words, weights, measures, np.zeros(n_rows))
+        self.rows, self.x = rows, Rounded(words, weights, measures)
 
     @classmethod
     def of(cls, job: Job, k: int, threshold: float = -np.inf) -> "ByteSearch | None":
@@ -145,76 +149,106 @@ class ByteSearch:
     def _is_sharp(self, k: int, threshold: float) -> bool:
         if len(self.job.x) < MIN_QUERIES_FOR_TRIAL:
             return True
-        queries, hits = slice(len(self.job.x) // 2, len(self.job.x) // 2 + TRIAL_QUERIES), list[Hits]()
-        kept = self._kept(queries, k, threshold)
-        for _ in self._search(queries, slice(0, len(self.y.words)), kept, hits.append):
+        middle, hits = len(self.job.x) // 2, list[Hits]()
+        task = _Task(self, slice(middle, middle + TRIAL_QUERIES), slice(0, len(self.job.y)), k, threshold, hits.append)
+        for _ in task.run():
             pass
-        in_vain = kept.counts[0] - k * TRIAL_QUERIES - sum(len(batch.rows) for batch in hits)
-        return bool(in_vain <= MAX_WASTE * TRIAL_QUERIES * len(self.job.y))
+        in_vain = task.n_scored - k * TRIAL_QUERIES - sum(len(batch.rows) for batch in hits)
+        return in_vain <= MAX_WASTE * TRIAL_QUERIES * len(self.job.y)
 
-    def _kept(self, queries: slice, k: int, threshold: float) -> Kept:
-        n = length(queries)
-        floors = np.full(n, threshold) if not k or self.job.floors is None else self.job.floors[queries].astype(float)
-        best = (n, k) if k else (2, n * PANEL + TASK_HITS)
-        lows = np.full((n, k), -np.inf), np.zeros((n, k), np.int64)
-        hits = (np.full(best, -np.inf), np.full(best, -1)) if k else (np.empty(best), np.empty(best, np.int64))
-        capacity = 4 * k + 256 if k else 0
-        candidates = np.zeros(n, np.int64), np.empty((n, capacity), np.int64), np.empty((n, capacity))
-        return Kept(floors, np.empty(n, np.float32), *lows, *hits, *candidates, np.zeros(2, np.int64))
-
-    def _search(self, queries: slice, panels: slice, kept: Kept, emit: Emit | None) -> Iterator[float]:
-        """Scan in short steps, and yield the fraction of the job that each did."""
-        job, (rows, words, weights, measures, norms), n = self.job, self.x, length(queries)
-        x = Rounded(rows[queries], words[queries.start :], weights[queries].copy(), measures[queries], norms[queries])
-        triangle, is_top_k = job.mirrored and not kept.lows.size, bool(kept.lows.size)
-        own = queries.start if job.is_self else NOT_IN_LIBRARY, triangle, self.allowed
-        scratch = np.empty((HEIGHT, PANEL), np.int32), np.empty(PANEL, np.float32), np.empty(rows.shape[1])
-        height, share = constant(HEIGHT if 3 * n > HEIGHT else 1), (1 + triangle) * n / len(job.x) / len(self.y.words)
-        at, step = (
-            max(panels.start, queries.start // PANEL * triangle),
-            max(1, STEP_PRODUCTS // (n * self.y.words[0].nbytes)),
-        )
-        while at < panels.stop:
-            start, at = at, scan(self.rule, height, x, self.y, (at, min(at + step, panels.stop)), own, kept, scratch)
-            if emit and (n_hits := kept.counts[1]):
-                emit(
-                    Hits(
-                        kept.rows[0, :n_hits] + queries.start,
-                        kept.rows[1, :n_hits].copy(),
-                        kept.scores[0, :n_hits].copy(),
-                    )
-                )
-                kept.counts[1] = 0
-            yield share * (at - start)
-        if is_top_k:
-            finish_top_k(self.rule, x, self.y, kept, scratch[2])
-
-    def _tasks(self, k: int) -> tuple[list[slice], list[slice]]:
-        """Spans of the queries and of the panels. The library is divided only if the queries are few."""
-        n_queries, n_panels, threads = len(self.job.x), len(self.y.words), get_num_threads()
-        most = max(1, min(TASK_QUERY_BYTES // self.job.x.shape[1], TASK_HITS // max(k, 1)))
+    def _divided(self, k: int) -> tuple[list[slice], list[slice]]:
+        """Spans of the queries and of the library, which is divided only if the queries are few."""
+        (n_queries, width), n_rows, threads = self.job.x.shape, len(self.job.y), get_num_threads()
+        most = max(1, min(TASK_QUERY_BYTES // width, TASK_CANDIDATES // _capacity(k)))
         n_tasks, n_stripes = -(-n_queries // most), 1
         if n_queries < 4 * HEIGHT * threads:
-            n_stripes = max(1, min(threads, self.y.words.nbytes // STRIPE_BYTES))
+            n_stripes = max(1, min(threads, n_rows * width // STRIPE_BYTES))
         if n_stripes == 1 and n_queries >= 2 * HEIGHT:
             n_tasks = -(-n_tasks // threads) * threads
-        height = -(-n_queries // n_tasks)
-        return spans(n_queries, -(-height // HEIGHT) * HEIGHT), spans(n_panels, -(-n_panels // n_stripes))
+        height, stripe = -(-n_queries // n_tasks), -(-n_rows // n_stripes)
+        return spans(n_queries, -(-height // HEIGHT) * HEIGHT), spans(n_rows, -(-stripe // PANEL) * PANEL)
 
     def top_k(self, k: int) -> Best:
-        blocks, stripes = self._tasks(k)
-        shape = len(stripes), len(self.job.x), k
+        blocks, stripes = self._divided(k)
+        shape = len(self.job.x), len(stripes) * k
         indices, scores = np.empty(shape, np.int64), np.empty(shape)
 
-        def work(task: tuple[slice, int]) -> Iterator[float]:
-            queries, stripe = task
-            yield from self._search(queries, stripes[stripe], kept := self._kept(queries, k, -np.inf), None)
-            indices[stripe, queries], scores[stripe, queries] = kept.rows, kept.scores
+        def work(place: tuple[slice, int]) -> Iterator[float]:
+            queries, stripe = place
+            yield from (task := _Task(self, queries, stripes[stripe], k)).run()
+            own = queries, slice(stripe * k, (stripe + 1) * k)
+            indices[own], scores[own] = task.kept.rows, task.kept.scores
 
         run_tasks(work, [(queries, stripe) for queries in blocks for stripe in range(len(stripes))], self.job.advance)
-        return (indices[0], scores[0]) if len(stripes) == 1 else merge_top_k(list(zip(indices, scores, strict=True)), k)
+        run_tasks(
+            lambda rows: rank_rows(np.arange(rows.start, rows.stop + 1) * shape[1], indices.ravel(), scores.ravel()),
+            blocks,
+        )
+        return np.ascontiguousarray(indices[:, :k]), np.ascontiguousarray(scores[:, :k])
 
     def threshold(self, threshold: float, emit: Emit) -> None:
-        blocks, stripes = self._tasks(0)
-        tasks = [(queries, panels) for queries in blocks for panels in stripes]
-        run_tasks(lambda task: self._search(*task, self._kept(task[0], 0, threshold), emit), tasks, self.job.advance)
+        blocks, stripes = self._divided(0)
+        places = [(queries, rows) for queries in blocks for rows in stripes]
+        run_tasks(lambda place: _Task(self, *place, 0, threshold, emit).run(), places, self.job.advance)
+
+
+def _capacity(k: int) -> int:
+    """Of a query's list of candidates."""
+    return 4 * k + 256
+
+
+class _Task:
+    """Some queries against some library rows, on one thread."""
+
+    def __init__(
+        self,
+        search: ByteSearch,
+        queries: slice,
+        rows: slice,
+        k: int,
+        threshold: float = -np.inf,
+        emit: Emit | None = None,
+    ) -> None:
+        self.search, self.queries, self.rows, self.emit, self.n_scored = search, queries, rows, emit, 0
+        n, hints = length(queries), search.job.floors
+        self.kept = Kept(
+            floors=np.full(n, threshold) if not k or hints is None else hints[queries].astype(float),
+            least=np.empty(n, np.float32),
+            lows=np.full((n, k), -np.inf),
+            low_rows=np.zeros((n, k), np.int64),
+            scores=np.full((n, k), -np.inf),
+            rows=np.full((n, k), -1),
+            sizes=np.zeros(n, np.int64),
+            candidates=np.empty((n, _capacity(k)), np.int64),
+            highs=np.empty((n, _capacity(k))),
+        )
+        self.exact = Exact(search.rows[queries], np.full(n, np.nan))
+        self.hits = Hits(*(np.empty(0 if k else n * _capacity(k), kind) for kind in (np.int64, np.int64, np.float64)))
+
+    def run(self) -> Iterator[float]:
+        """Scan in short steps, and yield the fraction of the job that each did."""
+        search, job, queries, stop = self.search, self.search.job, self.queries, self.rows.stop
+        x = Rounded(search.x.words[queries.start :], search.x.terms[queries].copy(), search.x.measures[queries])
+        triangle = job.mirrored and not self.kept.lows.size
+        own = queries.start if job.is_self else NOT_IN_LIBRARY, triangle, search.allowed
+        scratch = np.empty((HEIGHT, PANEL), np.int32), np.empty(PANEL, np.float32)
+        share = (1 + triangle) * length(queries) / len(job.x) / len(job.y)
+        step = max(1, STEP_PRODUCTS // (length(queries) * job.x.shape[1] * PANEL)) * PANEL
+        at = max(self.rows.start, queries.start // PANEL * PANEL * triangle)
+        while at < stop:
+            start, at = (
+                at,
+                scan(search.rule, x, search.library.rounded, (at, min(at + step, stop)), own, self.kept, *scratch),
+            )
+            self._settle(self.kept.candidates.shape[1] // 2 if at < stop else 1)
+            yield share * (at - start)
+
+    def _settle(self, least_size: int) -> None:
+        search, scratch = self.search, np.empty(self.search.rows.shape[1])
+        n_hits, n_scored = settle(
+            search.rule, self.exact, search.library.exact, self.kept, least_size, self.hits, scratch
+        )
+        self.n_scored += n_scored
+        if self.emit and n_hits:
+            rows, columns, scores = self.hits.take(slice(n_hits))
+            self.emit(Hits(rows + self.queries.start, columns.copy(), scores.copy()))
