@@ -52,13 +52,15 @@ class _Texts:
         first, last = start // IDS_PER_OFFSET, -(-stop // IDS_PER_OFFSET)
         bounds, skipped = self._offsets.read(first, last + 1), first * IDS_PER_OFFSET
         data = self._text.read(bounds.item(0), bounds.item(-1))
-        texts = data.tobytes().split(END)
+        texts = data.tobytes().decode("latin-1").split(END.decode("latin-1"))  # far quicker than decoding each
         if texts.pop() or len(texts) != min(last * IDS_PER_OFFSET, self._n_rows) - skipped:
             raise self._archive.damaged(f"the {self._name} do not match their offsets")
         if stop - start >= IDS_AT_ONCE:  # a pass over all the rows takes no more memory than one step of it
             self._archive.release(data)
+        if "".join(texts := texts[start - skipped : stop - skipped]).isascii():
+            return texts
         try:
-            return [text.decode(*ENCODING) for text in texts[start - skipped : stop - skipped]]
+            return [text.encode("latin-1").decode(*ENCODING) for text in texts]
         except UnicodeDecodeError:
             raise self._archive.damaged(f"a text in {self._name} is not UTF-8") from None
 
