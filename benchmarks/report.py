@@ -22,6 +22,7 @@ SUITES = {
     "vectors": "Real vectors",
     "counts": "Count fingerprints",
     "reductions": "Summaries of all pairs, and formulas",
+    "splits": "Splits, components and medoids",
     "paired": "Row with row",
     "modelling": "Screening, collections and pipelines",
     "clusterings": "Clusterings",

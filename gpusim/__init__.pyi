@@ -20,9 +20,21 @@ from .fingerprints import CountFingerprints, Fingerprints
 from .fingerprints.molecules import fingerprint_molecules
 from .io import load, read_fps, read_sdf, read_smiles, write_fps
 from .metrics import Metric, Tversky
-from .neighbors import ButinaClusters, Neighbors, TopK, butina, leader, maxmin, threshold_search, top_k
+from .neighbors import (
+    ButinaClusters,
+    Neighbors,
+    Split,
+    TopK,
+    butina,
+    components,
+    leader,
+    maxmin,
+    split,
+    threshold_search,
+    top_k,
+)
 from .paired import continuous_dice, cosine, dice, modified_tanimoto, paired_similarity, tanimoto
-from .reductions import silhouette, similarity_histogram, similarity_operator
+from .reductions import medoids, silhouette, similarity_histogram, similarity_operator
 from .rows import Vectors
 from .runtime.threads import get_num_threads, set_num_threads
 from .similarity import pairwise_distance, pairwise_similarity, pairwise_similarity_bit, scaled_similarity_matrix
@@ -40,12 +52,14 @@ __all__ = [
     "Metric",
     "Neighbors",
     "PairCounts",
+    "Split",
     "Table",
     "TopK",
     "Tversky",
     "Vectors",
     "butina",
     "compare_clusterings",
+    "components",
     "confmat",
     "continuous_dice",
     "cosine",
@@ -58,6 +72,7 @@ __all__ = [
     "leader",
     "load",
     "maxmin",
+    "medoids",
     "modified_tanimoto",
     "norm_confmat",
     "paired_similarity",
@@ -73,6 +88,7 @@ __all__ = [
     "silhouette",
     "similarity_histogram",
     "similarity_operator",
+    "split",
     "tanimoto",
     "threshold_search",
     "top_k",

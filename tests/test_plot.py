@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import cdist
 
-from gpusim import Fingerprints, plot
+from gpusim import Fingerprints, plot, split
 from gpusim.clusterings import compare_clusterings, fowlkes_mallows_curve
 
 BITS = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [1, 1, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0]], bool)
@@ -114,3 +114,18 @@ def test_a_sample_does_not_brighten_the_diagonal(ax, monkeypatch):
     monkeypatch.setattr("gpusim.plot.similarities.MAX_PIXELS", 10)
     plot.similarity_heatmap(np.eye(400), np.zeros(400, int), ax=ax)
     np.testing.assert_allclose(ax.images[0].get_array(), np.eye(10) / 40, rtol=1e-5)  # the means of the whole matrix
+
+
+@pytest.mark.parametrize("sizes", [(3, 1), (1, 3), (1, 1, 1)])
+def test_split_similarities(ax, xp, sizes):
+    X = np.random.default_rng(0).random((120, 40)) < 0.25
+    found, scores = split(X, threshold=0.4, sizes=sizes), 1 - cdist(X, X, "jaccard")
+    folds = found.folds if len(sizes) == 3 else [found.folds[sizes.index(1)]]
+    nearest = np.concatenate([scores[np.ix_(test, train)].max(axis=1) for train, test in folds])
+    assert plot.split_similarities(xp.asarray(X), found, threshold=0.4, ax=ax) is ax
+    (at_random, edges, _), (ours, _, _) = (patch.get_data() for patch in ax.patches)
+    np.testing.assert_array_equal(ours, np.histogram(nearest + 1e-12, edges)[0])
+    assert ours.sum() == at_random.sum()
+    assert ours[edges[1:] > 0.41].sum() == 0 < at_random[edges[1:] > 0.41].sum()
+    with pytest.raises(ValueError, match="X has 100 rows, but the split is of 120"):
+        plot.split_similarities(X[:100], found, ax=ax)

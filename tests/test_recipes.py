@@ -12,6 +12,7 @@ from rdkit.Chem import Crippen, rdFingerprintGenerator
 from sklearn import metrics
 from sklearn.cluster import DBSCAN, HDBSCAN, AgglomerativeClustering
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
 from sklearn.manifold import TSNE, Isomap
 from sklearn.neighbors import KNeighborsClassifier, LocalOutlierFactor, NearestNeighbors
 
@@ -23,7 +24,7 @@ SECTIONS = {
     section.partition("\n")[0]: "".join(re.findall(r"```python\n(.*?)```", section, re.DOTALL))
     for section in re.split(r"^#+ ", (ROOT / "docs/recipes.md").read_text(), flags=re.MULTILINE)[1:]
 }
-SPLIT = "A split with no similar pair across it"
+SPLIT = "Cross-validation"
 OCTANOL, HEXADECANOL = "C" * 8 + "O", "C" * 16 + "O"
 DRUGS = [line.split()[0] for line in (ROOT / "examples/molecules.smi").read_text().splitlines() if line[0] != "#"]
 SMILES = [OCTANOL, HEXADECANOL, "O" + "C" * 8, *DRUGS]
@@ -52,10 +53,34 @@ def test_screening():
     assert found["ranked"].tolist() == sorted(range(N), key=lambda row: -best[row])
 
 
-def test_split():
-    folds = run(SPLIT)["folds"]
-    assert all(SCORES[np.ix_(train, test)].max() < 0.6 for train, test in folds)
-    assert sorted(row for _, test in folds for row in test) == list(range(N))
+def test_cross_validation():
+    smiles = ["C" * length + end for length in range(1, 7) for end in ("O", "N", "Cl", "Br", "S", "C#N", "C=O")]
+    molecules = list(map(Chem.MolFromSmiles, smiles))
+    bits = rdFingerprintGenerator.GetMorganGenerator(radius=2).GetFingerprints(molecules)
+    X, y = np.array(bits), np.array(list(map(Crippen.MolLogP, molecules)))
+    found, estimates = run(SPLIT, smiles=smiles, y=y), np.full(len(y), np.nan)
+    assert len(found["kept"]) < len(y)
+    for (train, test), error in zip(found["folds"], found["errors"], strict=True):
+        assert max(DataStructs.TanimotoSimilarity(bits[i], bits[j]) for i in train for j in test) < 0.4
+        estimates[test] = Ridge().fit(X[train], y[train]).predict(X[test])
+        assert error == pytest.approx(abs(estimates - y)[test].mean())
+    np.testing.assert_allclose(found["out_of_fold"], estimates[found["kept"]])
+
+
+def test_new_molecules():
+    found = run("Assigning new molecules to clusters", smiles=SMILES[::2], new=SMILES[1::2])
+    scores = SCORES[1::2, ::2][:, found["clusters"].centroids]
+    assert found["assigned"].tolist() == np.where(scores.max(axis=1) >= 0.35, scores.argmax(axis=1), -1).tolist()
+    assert found["assigned"].min() < 0 < found["assigned"].max()
+
+
+def test_false_singletons():
+    found, others = run("Moving Butina's false singletons"), SCORES - np.eye(N)
+    expected = gpusim.butina(BITS, threshold=0.4).labels
+    moved = [row for row in range(N) if (expected == expected[row]).sum() == 1 and others[row].max() >= 0.4]
+    expected[moved] = expected[others[moved].argmax(axis=1)]
+    assert found["false_singletons"].tolist() == moved != []
+    assert found["labels"].tolist() == expected.tolist()
 
 
 def test_cliffs():
@@ -100,9 +125,9 @@ def test_kernel_ridge():
 
 def test_neighbour_models():
     found = run(SPLIT, "Nearest-neighbour models, t-SNE and UMAP")
-    for train, test in found["folds"]:
+    for (train, test), error in zip(found["folds"], found["errors"], strict=True):
         nearest = train[np.argsort(-SCORES[np.ix_(test, train)], kind="stable")[:, :5]]
-        np.testing.assert_allclose(found["estimates"][test], Y[nearest].mean(axis=1))
+        assert error == pytest.approx(abs(Y[nearest].mean(axis=1) - Y[test]).mean())
     distances, _ = NearestNeighbors(n_neighbors=15, metric="precomputed").fit(1 - SCORES).kneighbors(1 - SCORES)
     np.testing.assert_allclose(found["knn"][1], distances)
     copies = run(SPLIT, "Nearest-neighbour models, t-SNE and UMAP", smiles=SMILES[:43] + [OCTANOL] * 20)

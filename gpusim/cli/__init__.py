@@ -23,6 +23,7 @@ from .compare import compare
 from .libraries import fingerprint, index, info
 from .search import search
 from .similarity import cluster, histogram, matrix, pick
+from .split import split
 
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 # A shell reports a process that a signal ended as 128 plus the signal's number.
@@ -77,7 +78,7 @@ class _Commands(click.Group):
 @click.group(
     "gpusim",
     cls=_Commands,
-    commands=[cluster, compare, fingerprint, histogram, index, info, matrix, pick, search],
+    commands=[cluster, compare, fingerprint, histogram, index, info, matrix, pick, search, split],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="gpusim")

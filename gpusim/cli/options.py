@@ -118,9 +118,9 @@ def k_option(help: str) -> Decorator:
     return click.option("-k", type=click.IntRange(min=1), metavar="K", help=help)
 
 
-def plot_option(help: str) -> Decorator:
+def plot_option(help: str, draws_distances: bool = False) -> Decorator:
     path = click.Path(dir_okay=False, readable=False)
-    return click.option("--plot", type=path, metavar="PNG", callback=_plotted, help=help)
+    return click.option("--plot", type=path, metavar="PNG", callback=None if draws_distances else _plotted, help=help)
 
 
 def _names(context: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> list[str] | None:

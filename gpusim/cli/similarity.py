@@ -12,7 +12,7 @@ from ..io.source import format_suffix
 from ..metrics import MetricOption, resolve
 from ..neighbors import butina, leader, maxmin
 from ..plot import similarity_heatmap
-from ..reductions import silhouette, similarity_histogram
+from ..reductions import medoids, silhouette, similarity_histogram
 from ..rows import as_operands
 from ..runtime.limits import require_memory
 from ..similarity import pairwise_distance, pairwise_similarity
@@ -137,6 +137,7 @@ def histogram(
 @click.argument("file", type=INPUT)
 @threshold_option("Members are at least this similar to their centroid.", required=True)
 @click.option("--reordering", is_flag=True, help="Count neighbours again after each cluster is taken.")
+@click.option("--medoids", "with_medoids", is_flag=True, help="Add the id of the member most like the whole cluster.")
 @click.option(
     "--silhouette", "scored", is_flag=True, help="Add each row's silhouette, and say the mean on standard error."
 )
@@ -149,6 +150,7 @@ def cluster(
     file: str,
     threshold: float,
     reordering: bool,
+    with_medoids: bool,
     scored: bool,
     keep: list[str] | None,
     output: str,
@@ -176,6 +178,9 @@ def cluster(
         out.draw(similarity_heatmap, x.rows, found.labels, metric=metric, device=device)
         ids, n_clusters = x.ids, len(found.centroids)
         table = {"id": ids, "cluster": found.labels, "centroid": ids[found.centroids[found.labels]]}
+        if with_medoids:
+            central = medoids(x.rows, found.labels, metric=metric, device=device, progress=show_progress())
+            table["medoid"] = ids[central[found.labels]]
         if scored:
             values = np.full(len(ids), np.nan)  # one cluster has no other to be compared with
             if n_clusters > 1:

@@ -18,7 +18,7 @@ from .comparison import SCORES, Comparison, compare_clusterings
 from .confusion import confmat, fowles_mallows_index, fowlkes_mallows_index, norm_confmat
 from .contingency import contingency_table
 from .dendrograms import FowlkesMallowsCurve, fowlkes_mallows_curve
-from .forms import Clustering, by_cluster
+from .forms import Clustering, by_cluster, cluster_numbers
 from .instances import Instances
 from .labels import Label
 from .matching import Matching
@@ -36,6 +36,7 @@ __all__ = [
     "PairCounts",
     "Table",
     "by_cluster",
+    "cluster_numbers",
     "compare_clusterings",
     "confmat",
     "contingency_table",

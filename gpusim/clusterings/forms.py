@@ -274,12 +274,21 @@ class Inputs:
         return [clustering for clustering in clusterings if isinstance(clustering, Codes)]
 
 
+def cluster_numbers(labels: Any, n: int, X: Any = None) -> tuple[np.ndarray, int]:
+    """The cluster of each of the `n` rows of `X`, from 0 in the order of the labels, and the number of clusters.
+
+    The rows that a list of clusters leaves out are numbered on from there, each alone.
+    """
+    require_matching_indexes({"X": X, "labels": labels})
+    encoded = Inputs({"X": range(n), "labels": labels}, "cpu").codes()[1].compacted()
+    numbers, n_clusters = encoded.positions().copy(), encoded.width - encoded.listed
+    left_out = np.flatnonzero(numbers == n_clusters)
+    numbers[left_out] += np.arange(len(left_out))
+    return numbers, n_clusters
+
+
 def by_cluster(labels: Any, n: int, X: Any = None) -> tuple[np.ndarray, np.ndarray]:
     """The `n` rows of `X` from the largest cluster to the smallest, and the clusters' sizes."""
-    require_matching_indexes({"X": X, "labels": labels})
-    encoded = Inputs({"X": range(n), "labels": labels}, "cpu").codes()[1]
-    values = encoded.values.astype(np.int64)
-    if encoded.listed:  # rows that a list of clusters leaves out stand alone
-        values += np.where(values == encoded.low + encoded.width - 1, np.arange(n), 0)
-    _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return np.lexsort((codes, -sizes[codes])), np.sort(sizes)[::-1]
+    numbers, _ = cluster_numbers(labels, n, X)
+    sizes = np.bincount(numbers)
+    return np.lexsort((numbers, -sizes[numbers])), np.sort(sizes[sizes > 0])[::-1]

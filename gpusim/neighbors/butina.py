@@ -3,40 +3,21 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .. import backend, engines
+from .. import backend
 from ..backend import Array
-from ..engines import Job
-from ..fingerprints import CountFingerprints, Fingerprints
-from ..metrics import MetricOption, resolve
-from ..rows import Operands, Rows
+from ..metrics import MetricOption
 from ..runtime import pricing
 from ..runtime.heaps import sift_down
 from ..runtime.jit import Kernel
 from ..runtime.progress import ProgressOption, reporting
-from .arguments import Threshold, checked_threshold, least_score, symmetric_operands
-from .collect import collect
-from .duplicates import last_copies
-from .results import Neighbors, compress
+from .graph import Graph, SimilarPairs
 
-MIN_ROWS_TO_MERGE, MIN_HITS_SAVED_PER_ROW = 1000, 8
 UNASSIGNED = -1
 STEP_EDGES = 1 << 25  # between two checks for Ctrl-C
-
-
-class Graph(NamedTuple):
-    """Each row's neighbours, on the host."""
-
-    indptr: np.ndarray
-    indices: np.ndarray
-
-
-def graph_of(job: Job, threshold: float) -> Graph:
-    """The pairs of a set that reach `threshold`."""
-    return Graph(*compress(collect(job, threshold, np, scored=False), len(job.x), True, scored=False)[:2])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,57 +89,15 @@ def butina(
     >>> gpusim.butina([[1, 1, 0], [1, 1, 1], [0, 0, 1]], threshold=0.5).labels
     array([0, 0, 1])
     """
-    chosen = metric if metric is not None else (X.metric if isinstance(X, Neighbors) else "tanimoto")
-    cutoff = checked_threshold(threshold, chosen)
     with reporting(progress, "butina") as advance:
-        if isinstance(X, Neighbors):
-            placement, graph = backend.place(device, X.indices), _graph_at(X, cutoff, chosen)
-            kept = node_of_row = np.arange(len(X))
-        else:
-            operands = symmetric_operands(X, chosen, "butina")
-            placement, least = engines.place(device, operands), least_score(cutoff, operands.dtype, operands.metric)
-            with placement.active():
-                x, kept, node_of_row = _distinct(operands, least)
-                graph = graph_of(Job(x, x, True, operands.metric, placement.xp, advance), least)
-        centres, centre_of_node = exclude_spheres(graph, True, reordering, np.bincount(node_of_row))
+        pairs = SimilarPairs(X, threshold, metric, "butina", device, advance)
+        placement, kept, node_of_row = pairs.placement, pairs.row_of_node, pairs.node_of_row
+        centres, centre_of_node = exclude_spheres(pairs.graph(), True, reordering, np.bincount(node_of_row))
     label_of_centre = np.empty(len(kept), np.int64)
     label_of_centre[centres] = np.arange(len(centres))
     with placement.active():
         labels = label_of_centre[centre_of_node][node_of_row]
         return ButinaClusters(placement.deliver(labels), placement.deliver(kept[centres]))
-
-
-def _distinct(operands: Operands, threshold: float) -> tuple[Rows, np.ndarray, np.ndarray]:
-    """The distinct rows, their indices, and each row's index among them. Of equal rows, the last is kept."""
-    x, everything = operands.x, np.arange(len(operands.x))
-    if isinstance(x, Fingerprints | CountFingerprints) and x.shape[1] and len(x) >= MIN_ROWS_TO_MERGE:
-        copies = last_copies(x, operands.metric, threshold)
-        is_kept = copies == everything
-        # Dropping duplicates copies the rows and loses their cached layout, so it must save many hits.
-        if np.square(np.bincount(copies)).sum() > MIN_HITS_SAVED_PER_ROW * len(x):
-            return x[is_kept], everything[is_kept], (is_kept.cumsum() - 1)[copies]
-    return x, everything, everything
-
-
-def _graph_at(neighbors: Neighbors, threshold: Threshold, metric: MetricOption) -> Graph:
-    if neighbors.k is not None:
-        raise ValueError("butina needs every neighbour of each row; search without k")
-    if not neighbors.is_self:
-        raise ValueError(
-            "X holds hits of queries in a library; search the set against itself, with no library or where"
-        )
-    if neighbors.metric.reported(threshold) < least_score(neighbors.threshold, neighbors.dtype, neighbors.metric):
-        raise ValueError(f"X lacks the pairs beyond {neighbors.threshold}; search again at threshold {threshold}")
-    if neighbors.metric not in (resolve(metric), resolve(metric).on_bits()):
-        raise ValueError(f"X was searched with {neighbors.metric.name}, not {metric}; leave out metric")
-    neighbors.metric.require_symmetric("butina")
-    graph = Graph(backend.to_host(neighbors.indptr), backend.to_host(neighbors.indices))
-    if threshold == neighbors.threshold:
-        return graph
-    kept = np.flatnonzero(
-        backend.to_host(neighbors.exact_scores) >= least_score(threshold, neighbors.dtype, neighbors.metric)
-    )
-    return Graph(kept.searchsorted(graph.indptr), graph.indices[kept])
 
 
 @Kernel

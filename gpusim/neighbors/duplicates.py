@@ -1,14 +1,16 @@
-"""Equal rows, of which m would make m² hits in Butina."""
+"""Equal rows, of which m would make m² hits."""
 
 import numpy as np
 
-from .. import backend
+from .. import backend, engines
 from ..backend import Array
+from ..engines import Job
 from ..fingerprints import CountFingerprints, Fingerprints, bits
-from ..metrics import Metric
-from ..rows import Rows
+from ..pair_sums import Pairing, paired_scores
+from ..rows import Rows, Vectors
 from ..runtime.threads import spans
 
+MIN_ROWS_TO_MERGE, MIN_HITS_SAVED_PER_ROW = 1000, 8
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 HOST_BYTES, DEVICE_BYTES = 1 << 18, 1 << 27  # hashed at a time
 
@@ -60,11 +62,28 @@ def _last_equal(rows: Rows) -> np.ndarray:
     return copies
 
 
-def last_copies(fingerprints: Fingerprints | CountFingerprints, metric: Metric, least: float) -> np.ndarray:
-    """For each row, the last row that equals it and is its neighbour; else the row itself."""
-    copies = _last_equal(fingerprints)
-    rows = np.flatnonzero(copies != np.arange(len(copies)))
-    counts = backend.to_host(fingerprints.counts)[rows].astype(np.float64) if len(rows) else np.empty(0)
-    metric.require_finite(own := metric(counts, counts, counts, fingerprints.shape[1]))
-    copies[rows[own < least]] = rows[own < least]  # as empty rows are
-    return copies
+def _own_scores(job: Job, rows: np.ndarray) -> np.ndarray:
+    """What each of these rows scores with a copy of itself."""
+    if isinstance(job.x, Vectors):
+        engines.check_values(job)  # while the rows have the user's numbers
+        return backend.to_host(paired_scores(Pairing(job.x, rows), Pairing(job.x, rows), job.metric, job.xp))
+    counts = backend.to_host(job.x.counts)[rows].astype(np.float64)
+    job.metric.require_finite(scores := job.metric(counts, counts, counts, job.x.shape[1]))
+    return scores
+
+
+def distinct(job: Job, least: float) -> tuple[Rows, np.ndarray, np.ndarray]:
+    """The distinct rows of a set, their indices, and each row's index among them. Of equal rows, the last is kept.
+
+    Equal rows that do not score `least` with each other, as empty ones do not, stay apart.
+    """
+    x, everything = job.x, np.arange(len(job.x))
+    if len(x) >= MIN_ROWS_TO_MERGE:
+        copies = _last_equal(x)
+        if len(merged := np.flatnonzero(np.bincount(copies) > 1)):
+            copies = np.where(np.isin(copies, merged[_own_scores(job, merged) < least]), everything, copies)
+        is_kept = copies == everything
+        # Dropping duplicates copies the rows and loses their cached layout, so it must save many hits.
+        if np.square(np.bincount(copies)).sum() > MIN_HITS_SAVED_PER_ROW * len(x):
+            return x[is_kept], everything[is_kept], (is_kept.cumsum() - 1)[copies]
+    return x, everything, everything

@@ -13,8 +13,9 @@ from ..metrics import MetricOption
 from ..rows import Operands
 from ..runtime.progress import Advance, ProgressOption, part, reporting, silent
 from .arguments import checked_k, checked_threshold, least_score, symmetric_operands
-from .butina import exclude_spheres, graph_of
+from .butina import exclude_spheres
 from .collect import collect
+from .graph import graph_of
 
 MIN_COLLECTION = 1024  # a first this large is searched as a library, and then set aside
 MIN_ROUND, MAX_LEADER_ROUND, MAX_MAXMIN_ROUND = 256, 4096, 750

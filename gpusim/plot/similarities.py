@@ -1,19 +1,21 @@
-"""Pictures of similarities: the heatmap and the histogram."""
+"""Pictures of similarities: the heatmap, the histogram, and how far apart the parts of a split are."""
 
 from typing import Any
 
 import numpy as np
 
 from .. import backend
-from ..backend import Array
+from ..backend import Array, DeviceOption
 from ..clusterings import by_cluster
 from ..data.container import Container
 from ..metrics import MetricOption, resolve, resolve_similarity
+from ..neighbors import Split, top_k
 from ..rows import Rows, Vectors, as_numbers, as_operands, refuse_ready_matrix
 from ..similarity import pairwise_similarity
 from .canvas import MAX_NAMED_TICKS, Axes, add_colorbar, axes_or_new, literal, name_ticks
 
 MAX_SAMPLE, MAX_PIXELS = 3072, 768
+N_SPLIT_BINS = 50
 MIN_OUTLINED_SHARE = 0.01  # the outline of a smaller cluster would hide it
 
 
@@ -196,4 +198,62 @@ def similarity_histogram(
     ax.set(xlim=(edges[0], edges[-1]), ylabel="pairs", title=f"{counts.sum():,} pairs")
     ax.set_xlabel(literal(name, 60), parse_math=False, usetex=False)
     ax.grid(axis="y", alpha=0.3)
+    return ax
+
+
+def _nearest_in_training(rows: Rows, parts: list[np.ndarray], metric: MetricOption, device: DeviceOption) -> np.ndarray:
+    """Each test row's best score. A part with most rows is the training set; if there is none, the parts are folds."""
+    sides = [(np.concatenate(parts[:at] + parts[at + 1 :]), part) for at, part in enumerate(parts)]
+    sides = [(part, others) for others, part in sides if len(part) > len(others)] or sides
+    found = (top_k(rows[test], rows[train], k=1, metric=metric, device=device) for train, test in sides)
+    return np.concatenate([backend.to_host(best.scores)[:, 0] for best in found])
+
+
+def split_similarities(
+    X: Any,
+    split: Split,
+    *,
+    threshold: float | None = None,
+    metric: MetricOption = "tanimoto",
+    device: DeviceOption = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each test row's greatest similarity to the training rows, beside that of a random split of the same sizes.
+
+    Parameters
+    ----------
+    X, split : rows, and the result of `gpusim.split` for them
+        A part that holds most of the kept rows is the training set. If none does, each part is a test set in turn.
+    threshold : float, optional
+        Where to draw a line.
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> import gpusim.plot, matplotlib.figure, numpy as np
+    >>> chain = np.eye(11, 12) + np.eye(11, 12, 1)
+    >>> found = gpusim.split(chain, threshold=0.3)
+    >>> gpusim.plot.split_similarities(chain, found, ax=matplotlib.figure.Figure().add_subplot()).get_title()
+    '2 test rows; 1 of 11 rows dropped'
+    """
+    if not isinstance(split, Split):
+        raise TypeError(f"split must be the result of gpusim.split, not {type(split).__name__}")
+    rows, parts = as_operands(X, None, resolved := resolve(metric)).x, list(map(backend.to_host, split.parts))
+    ends = np.cumsum(list(map(len, parts)))
+    if (n_rows := ends[-1] + len(split.dropped)) != len(rows):
+        raise ValueError(f"X has {len(rows):,} rows, but the split is of {n_rows:,}")
+    at_random = np.split(np.random.default_rng(0).permutation(n_rows), ends)[:-1]
+    ours, random = (_nearest_in_training(rows, one, metric, device) for one in (parts, at_random))
+    edges = np.histogram_bin_edges(np.concatenate([ours, random, [0, 1] if resolved.bounded else []]), N_SPLIT_BINS)
+    edges = edges.round(12) if resolved.bounded else edges  # so that a score of 0.7 is on that edge
+    ax = axes_or_new(ax)
+    for scores, label, color in (random, "a random split", "tab:gray"), (ours, "this split", "tab:blue"):
+        counts = np.histogram(scores, edges)[0]
+        ax.stairs(counts, edges, fill=True, alpha=0.6, color=color, label=f"{label}: median {np.median(scores):.3g}")
+    if threshold is not None:
+        ax.axvline(threshold, color="black", linestyle="--", label=f"threshold {threshold:g}")
+    ax.set(ylabel="test rows", title=f"{len(ours):,} test rows; {len(split.dropped):,} of {n_rows:,} rows dropped")
+    name = "least {} distance" if resolved.is_distance else "greatest {} similarity"
+    ax.set_xlabel(f"{name.format(literal(resolved.name))} to a training row", parse_math=False, usetex=False)
+    ax.legend()
     return ax

@@ -1,4 +1,3 @@
-import sys
 import tracemalloc
 
 import numpy as np
@@ -58,7 +57,7 @@ def test_duplicates_and_empty_rows(engine, metric, threshold, reordering):
 def test_copies_count_as_one_row_with_a_weight(xp, metric, threshold, reordering, colliding, monkeypatch):
     random = np.random.default_rng(4)
     X = random_bits(4, 120, 14)[random.zipf(1.2, 300) % 120]
-    monkeypatch.setattr(sys.modules["gpusim.neighbors.butina"], "MIN_ROWS_TO_MERGE", 1)
+    monkeypatch.setattr(duplicates, "MIN_ROWS_TO_MERGE", 1)
     if colliding:
         monkeypatch.setattr(duplicates, "_hashes", lambda rows: to_host(rows.words)[:, 0] % 23)
     expected = rdkit_butina(bit_matrix(X, X, metric), threshold, reordering)
