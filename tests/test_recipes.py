@@ -53,6 +53,16 @@ def test_screening():
     assert found["ranked"].tolist() == sorted(range(N), key=lambda row: -best[row])
 
 
+def test_generative_loop(monkeypatch):
+    monkeypatch.setattr(gpusim.Fingerprints, "prepare", lambda rows: rows)  # it would compile every kernel
+    starts = range(30, N, 3)
+    found = run("A generative loop", smiles=SMILES[:30], batches=[SMILES[start : start + 3] for start in starts])
+    for start, novelty in zip(starts, found["novelty"], strict=True):
+        assert novelty == pytest.approx(1 - SCORES[start : start + 3, :start].max(axis=1))
+    assert sum(map(len, found["memory"])) == N
+    assert len(found["memory"]) <= 3
+
+
 def test_cross_validation():
     smiles = ["C" * length + end for length in range(1, 7) for end in ("O", "N", "Cl", "Br", "S", "C#N", "C=O")]
     molecules = list(map(Chem.MolFromSmiles, smiles))

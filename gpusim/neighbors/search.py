@@ -1,8 +1,8 @@
 """Top-k and threshold search."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..engines import Job
 from ..metrics import MetricOption
-from ..rows import Operands, Rows
+from ..rows import Operands
 from ..runtime.limits import TooLargeError
 from ..runtime.progress import Advance, ProgressOption, part, reporting
 from .arguments import (
@@ -25,6 +25,7 @@ from .arguments import (
 )
 from .collect import collect
 from .details import Details
+from .listed import listed_details, listed_operands
 from .parts import as_top_k, first_of_each, for_merging, search_in_turn, stack_queries, with_arrays
 from .results import Neighbors, TopK, compress
 
@@ -51,7 +52,8 @@ def top_k(
     ----------
     queries, library : Fingerprints, 2-D arrays, sparse matrices or lists of RDKit vectors
         Without `library`, the queries are searched against each other, leaving out each one's own index.
-        A `Fingerprints` library keeps what the search prepared, which makes the next one faster.
+        A `Fingerprints` library keeps what the search prepared, which makes the next one faster. A list of
+        containers is one library, searched in place: indices count through them, and each keeps what it prepared.
     k : int
         If there are fewer candidates, all are returned, with no padding.
     where : 1-D booleans, optional
@@ -71,11 +73,11 @@ def top_k(
     (array([[2, 1]]), array([[1. , 0.5]]))
     """
     k = checked_k(k)
-    operands = search_operands(queries, library, metric)
-    where = checked_where(where, len(operands.y))
-    if (operands.is_self and where is not None) or _is_in_parts(operands, device):
-        found = neighbors_of(operands, -np.inf, k, device, progress, where=where)
-        return as_top_k(found, n_candidates(len(operands.y), operands.is_self, where))
+    parts = listed_operands(queries, library, metric)
+    operands, where = parts[0], checked_where(where, sum(len(each.y) for each in parts))
+    if len(parts) > 1 or (operands.is_self and where is not None) or _is_in_parts(operands, device):
+        found = _neighbors_in_list(parts, -np.inf, k, device, progress, where)
+        return as_top_k(found, n_candidates(found.shape[1], operands.is_self, where))
     indices, scores = exact_top_k(operands, k, device, progress, where=where)
     return TopK(indices, scores, operands.dtype, len(operands.y), Details.of(operands.x, operands.y), operands.metric)
 
@@ -131,8 +133,9 @@ def threshold_search(
     (array([1]), array([0.5]))
     """
     cutoff, k = checked_threshold(threshold, metric), None if k is None else checked_k(k)
-    operands = search_operands(queries, library, metric)
-    return neighbors_of(operands, cutoff, k, device, progress, where=checked_where(where, len(operands.y)))
+    parts = listed_operands(queries, library, metric)
+    where = checked_where(where, sum(len(each.y) for each in parts))
+    return _neighbors_in_list(parts, cutoff, k, device, progress, where)
 
 
 def _all_hits(
@@ -261,6 +264,25 @@ def _is_in_parts(operands: Operands, device: DeviceOption) -> bool:
     return not reads_planes and operands.y.is_in_parts
 
 
+def _neighbors_in_list(
+    parts: list[Operands],
+    threshold: Threshold,
+    k: int | None,
+    device: DeviceOption,
+    progress: ProgressOption,
+    where: Mask,
+) -> Neighbors:
+    """The hits in a library that may be a list of containers."""
+    if len(parts) == 1:
+        return neighbors_of(parts[0], threshold, k, device, progress, where=where)
+    details, dtype = listed_details(parts), np.result_type(*(each.dtype for each in parts))
+    bare = [each._replace(x=each.x.without_ids(), y=each.y.without_ids(), dtype=dtype) for each in parts]
+    with reporting(progress, "search") as advance:
+        n_rows = sum(len(each.y) for each in parts)
+        found = _in_turn(bare, n_rows, threshold, k, device, advance, None, where)
+    return _delivered(replace(found, details=details), parts, device)
+
+
 def _neighbors_in_parts(
     operands: Operands,
     threshold: Threshold,
@@ -270,21 +292,38 @@ def _neighbors_in_parts(
     floors: np.ndarray | None,
     where: Mask,
 ) -> Neighbors:
-    x, y = operands.x.without_ids(), operands.y.without_ids()
-
-    def search(queries: Rows, piece: tuple[slice, Rows], floors: np.ndarray | None) -> Neighbors:
-        rows, allowed = piece[1], None if where is None else where[piece[0]]
-        report = _never_falling(part(advance, len(queries) * len(rows) / max(1, len(x) * len(y))))
-        return for_merging(
-            neighbors_of(operands._replace(x=queries, y=rows), threshold, k, device, report, floors, allowed), rows
-        )
-
-    blocks = []
+    """The hits when a side is too large to take at once."""
+    x, y, blocks = operands.x.without_ids(), operands.y.without_ids(), []
     with reporting(progress, "search") as advance:
         for span, queries in x.parts():
-            blocks.append(search_in_turn(partial(search, queries), y.parts(), None if floors is None else floors[span]))
-    placement = backend.place(device, x.anchor, y.anchor)
+            parts = (operands._replace(x=queries, y=rows) for _, rows in y.parts())
+            report, below = part(advance, len(queries) / max(1, len(x))), None if floors is None else floors[span]
+            blocks.append(_in_turn(parts, len(y), threshold, k, device, report, below, where))
+    return _delivered(replace(stack_queries(blocks), details=Details.of(operands.x, operands.y)), [operands], device)
+
+
+def _in_turn(
+    parts: Iterable[Operands],
+    n_rows: int,
+    threshold: Threshold,
+    k: int | None,
+    device: DeviceOption,
+    advance: Advance,
+    floors: np.ndarray | None,
+    where: Mask,
+) -> Neighbors:
+    """The merged hits of one set of queries in the consecutive parts of a library of `n_rows`, on the host."""
+
+    def search(operands: Operands, floors: np.ndarray | None) -> Neighbors:
+        nonlocal where
+        allowed, where = (None, None) if where is None else np.split(where, [len(operands.y)])
+        report = _never_falling(part(advance, len(operands.y) / max(1, n_rows)))
+        return for_merging(neighbors_of(operands, threshold, k, device, report, floors, allowed), operands.y)
+
+    return search_in_turn(search, parts, floors)
+
+
+def _delivered(found: Neighbors, parts: list[Operands], device: DeviceOption) -> Neighbors:
+    placement = backend.place(device, parts[0].x.anchor, *(each.y.anchor for each in parts))
     with placement.active():
-        return with_arrays(
-            replace(stack_queries(blocks), details=Details.of(operands.x, operands.y)), placement.deliver
-        )
+        return with_arrays(found, placement.deliver)
