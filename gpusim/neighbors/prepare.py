@@ -11,6 +11,7 @@ from .. import backend
 from ..backend import DeviceOption
 from ..data.container import Container
 from ..fingerprints import CountFingerprints, Fingerprints
+from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric, MetricOption, resolve
 from ..rows import Vectors
 from ..runtime import pricing
@@ -54,6 +55,11 @@ def _searches(library: Container, metric: MetricOption, device: DeviceOption) ->
         yield partial(exact_top_k, operands, 10, device, False, np.full(1, -np.inf))  # as for one part of a library
         if not number or isinstance(rows, Vectors):  # one layout of bits serves every query
             yield partial(top_k, query, rows, k=10, **options)
+        if isinstance(rows, Fingerprints) and not isinstance(
+            rows, MappedFingerprints
+        ):  # a long one has its own kernels
+            yield partial(top_k, query, rows, k=10, **options)
+            yield partial(threshold_search, query, rows, threshold=min(resolved.bounds[1], 1e300), **options)
         if not number:
             yield partial(threshold_search, many, sample[:MANY_QUERIES], threshold=loosest, **options)
 

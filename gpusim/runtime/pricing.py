@@ -55,6 +55,10 @@ def eagerly() -> Iterator[None]:
         _is_eager.reset(token)
 
 
+def is_eager() -> bool:
+    return _is_eager.get()
+
+
 def worth_compiling(kind: Hashable, seconds: float, is_custom: bool = False) -> bool:
     """Whether a job of this kind, which takes about `seconds` on NumPy, should use its kernels.
 
@@ -65,7 +69,7 @@ def worth_compiling(kind: Hashable, seconds: float, is_custom: bool = False) -> 
     if engine == "cpu" or kind in _in_use:
         return True
     total = _numpy_seconds[kind] = _numpy_seconds.get(kind, 0.0) + seconds
-    if _is_eager.get() or total >= STARTUP_SECONDS * (LATER_SHARE if _in_use and not is_custom else 1):
+    if is_eager() or total >= STARTUP_SECONDS * (LATER_SHARE if _in_use and not is_custom else 1):
         _in_use.add(kind)
     return kind in _in_use
 

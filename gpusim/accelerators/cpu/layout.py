@@ -12,7 +12,7 @@ import numpy as np
 from ...backend import Array
 from ...fingerprints import CountFingerprints, Fingerprints
 from ...fingerprints.bits import WORD_BITS
-from ...runtime.intrinsics import popcount
+from ...runtime.intrinsics import popcount, prefetch_l1
 from ...runtime.jit import Constant, Kernel, constant, helper
 from ...runtime.threads import get_num_threads, run_tasks, spans
 from ..counts import Index, vocabulary_of
@@ -21,7 +21,7 @@ from .simd import LANES, PLANE_WORDS, aligned_empty, group_size, lowest_bit, tra
 
 TASK_WORDS = 1 << 19
 FREQUENCY_SAMPLE_BLOCKS = 8
-LISTED_AT_ONCE = 4
+LISTED_AT_ONCE, ROWS_AHEAD = 4, 8
 NOT_IN_LIBRARY = -(1 << 62)
 ENDLESS = 1 << 32
 NO_ROW = -1  # at the spare positions of a saved library's last block
@@ -116,7 +116,7 @@ def _empty_planes(rows: np.ndarray, n_words: int, counts: np.ndarray) -> Planes:
     return Planes(aligned_empty(n_blocks * block_words, np.uint64).reshape(n_blocks, block_words), rows, padded)
 
 
-def _fill(planes: np.ndarray, words: np.ndarray, rows: np.ndarray) -> None:
+def fill_planes(planes: np.ndarray, words: np.ndarray, rows: np.ndarray) -> None:
     def fill(blocks: slice) -> None:
         chosen = rows[blocks.start * LANES : blocks.stop * LANES]
         _transpose(words, chosen, planes[blocks], np.empty(PLANE_WORDS, np.uint64))
@@ -127,7 +127,7 @@ def _fill(planes: np.ndarray, words: np.ndarray, rows: np.ndarray) -> None:
 def planes_of(fingerprints: Fingerprints, rows: np.ndarray) -> Planes:
     """The given rows as planes."""
     library = _empty_planes(rows, fingerprints.words.shape[1], counts_of(fingerprints))
-    _fill(library.planes, fingerprints.words, rows)
+    fill_planes(library.planes, fingerprints.words, rows)
     return library
 
 
@@ -136,28 +136,30 @@ def planes_of_counts(counted: CountFingerprints, rows: np.ndarray) -> tuple[Plan
     library = _empty_planes(rows, vocabulary_of(counted).n_bits // WORD_BITS, counted.counts)
 
     def take_head(span: slice, head: Fingerprints) -> None:
-        _fill(library.planes[span.start // LANES :], head.words, np.arange(len(head)))
+        fill_planes(library.planes[span.start // LANES :], head.words, np.arange(len(head)))
 
     return library, Index(counted, rows, take_head)
 
 
-def by_count(fingerprints: Fingerprints) -> np.ndarray:
-    """The rows in order of their number of set bits, ties in input order."""
-    return counts_of(fingerprints).astype(np.uint16).argsort(kind="stable")
+def by_count(fingerprints: Fingerprints, rows: np.ndarray | None = None) -> np.ndarray:
+    """The rows, or these of them, in order of their number of set bits, ties in input order."""
+    counts = counts_of(fingerprints)
+    order = (counts if rows is None else counts[rows]).astype(np.uint16).argsort(kind="stable")
+    return order if rows is None else rows[order]
 
 
-def searchable(fingerprints: Fingerprints) -> tuple[Planes, BitOrder]:
+def searchable(fingerprints: Fingerprints, rows: np.ndarray | None = None) -> tuple[Planes, BitOrder]:
     """The library sorted by popcount, which tightens each block's bound, and the bit order that prunes soonest."""
-    library = planes_of(fingerprints, by_count(fingerprints))
-    return library, _order_in(library)
+    library = planes_of(fingerprints, by_count(fingerprints, rows))
+    return library, order_in(library)
 
 
 def searchable_counts(counted: CountFingerprints) -> tuple[Planes, BitOrder, Index]:
     library, index = planes_of_counts(counted, counted.counts.argsort(kind="stable"))
-    return library, _order_in(library), index
+    return library, order_in(library), index
 
 
-def _order_in(library: Planes) -> BitOrder:
+def order_in(library: Planes) -> BitOrder:
     sample = library.planes[:: -(-len(library.planes) // FREQUENCY_SAMPLE_BLOCKS), :-PLANE_WORDS]
     frequency = np.bitwise_count(sample).sum(axis=0, dtype=np.int32).reshape(-1, PLANE_WORDS).sum(axis=1)
     return bit_order(frequency)
@@ -178,7 +180,9 @@ def _list_planes(
     (counts, listed_words, starts, offsets), n_words, end = lists, words.shape[1], 0
     for query in range(len(rows)):
         starts[query] = end
-        source = words[rows[query]]
+        source, coming = words[rows[query]], rows[min(query + ROWS_AHEAD, len(rows) - 1)]
+        for word in range(0, n_words, PLANE_WORDS):
+            prefetch_l1(words, coming * n_words + word)
         side = 1 if lists_clear_bits(counts[query], listed_words) else 0
         flip = np.uint64(-side)
         if order is not None:

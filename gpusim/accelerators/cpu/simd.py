@@ -20,6 +20,7 @@ from ...runtime.jit import HELPER_OPTIONS
 LANES = 512
 PLANE_WORDS = 8
 LINE_BYTES = 64
+SKETCH_WORDS = 8
 
 I1, I8, I16, I32, I64 = map(ir.IntType, (1, 8, 16, 32, 64))
 _PLANE = ir.VectorType(I64, PLANE_WORDS)
@@ -105,10 +106,15 @@ class Emitter:
     def planes(self, counter: Any) -> list[Any]:
         return [self.builder.extract_value(counter, level) for level in range(counter.type.count)]
 
+    def call(self, name: str, result: Any, *inputs: Any) -> Any:
+        kind = ir.FunctionType(result, [value.type for value in inputs])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), inputs)
+
+    def popcounts(self, plane: Any) -> Any:
+        return self.call("llvm.ctpop.v8i64", _PLANE, plane)
+
     def _ternary(self, table: int, *inputs: Any) -> Any:
-        kind = ir.FunctionType(_PLANE, [_PLANE, _PLANE, _PLANE, I32])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.x86.avx512.pternlog.q.512")
-        return self.builder.call(function, [*inputs, I32(table)])
+        return self.call("llvm.x86.avx512.pternlog.q.512", _PLANE, *inputs, I32(table))
 
     def majority(self, a: Any, b: Any, c: Any) -> Any:
         if self.has_avx512:
@@ -130,6 +136,13 @@ class Emitter:
                 planes[low + distance] = builder.xor(lower, change)
             distance //= 2
         return planes
+
+    def at_least(self, counter: Any, limit: Any) -> Any:
+        """A plane of the lanes that hold at least `limit`: adding its negative carries out of those."""
+        builder, carry, complement = self.builder, _PLANE(-1), self.splat(self.builder.not_(limit))
+        for level, plane in enumerate(self.planes(counter)):
+            carry = self.majority(plane, carry, builder.ashr(builder.shl(complement, _PLANE(63 - level)), _PLANE(63)))
+        return carry
 
     def mask(self, flags: Any) -> Any:
         return self.builder.bitcast(flags, ir.IntType(flags.type.count))
@@ -243,14 +256,39 @@ def any_lane(_: Any, counter: Any, limit: Any, below: Any) -> Typed:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         emit = Emitter(context, builder)
-        # Adding the limit's negative carries out of the lanes that reach it.
-        carry, complement = _PLANE(-1), emit.splat(builder.not_(args[1]))
-        for level, plane in enumerate(emit.planes(args[0])):
-            carry = emit.majority(plane, carry, builder.ashr(builder.shl(complement, _PLANE(63 - level)), _PLANE(63)))
-        differing = emit.mask(builder.icmp_unsigned("!=", carry, emit.splat(builder.sext(args[2], I64))))
+        differing = emit.mask(
+            builder.icmp_unsigned("!=", emit.at_least(*args[:2]), emit.splat(builder.sext(args[2], I64)))
+        )
         return builder.icmp_unsigned("!=", differing, differing.type(0))
 
     return types.boolean(counter, types.int64, types.boolean), build
+
+
+@intrinsic
+def store_lanes(_: Any, counter: Any, limit: Any, words: Any, start: Any) -> Typed:
+    """Write a plane of the lanes that hold at least `limit`, which fits the counter. Returns how many they are."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        emit = Emitter(context, builder)
+        emit.store(lanes := emit.at_least(*args[:2]), emit.address(words, *args[2:]), 0)
+        return emit.call("llvm.vector.reduce.add.v8i64", I64, emit.popcounts(lanes))
+
+    return types.int64(counter, types.int64, words, types.int64), build
+
+
+@intrinsic
+def near_sketches(_: Any, group: Any, start: Any, sketches: Any, own: Any, most: Any) -> Typed:
+    """A mask of which of eight sketches, stored word by word, differ from one other in at `most` so many bits."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        emit, total = Emitter(context, builder), _PLANE(0)
+        members, other = emit.address(group, *args[:2]), emit.address(sketches, *args[2:4])
+        for word in range(SKETCH_WORDS):
+            differing = builder.xor(emit.load(members, word * PLANE_WORDS), emit.splat(emit.load(other, word, I64)))
+            total = builder.add(total, emit.popcounts(differing))
+        return builder.zext(emit.mask(builder.icmp_signed("<=", total, emit.splat(args[4]))), I64)
+
+    return types.uint64(group, types.int64, sketches, types.int64, types.int64), build
 
 
 @intrinsic

@@ -1,0 +1,44 @@
+"""Adding up a query's planes in one block, of rows or of unions."""
+
+from typing import Any
+
+from ...backend import Array
+from ...runtime.intrinsics import prefetch_l2
+from ...runtime.jit import helper
+from . import simd
+from .layout import Queries, lists_clear_bits
+from .simd import PLANE_WORDS
+
+FETCHED_PLANES = 64
+
+
+@helper
+def add_up(planes: Array, block: int, queries: Queries, query: int, need: int, most: int) -> tuple[bool, Any]:
+    """Whether a row of at `most` so many bits may share `need` with the query; if so, the counter of its planes."""
+    xx, first, last = queries.n_set[query], queries.starts[query], queries.starts[query + 1]
+    flipped = lists_clear_bits(xx, queries.n_words)
+    counter, at = simd.zero_counter(queries.depth), first
+    while at < last:
+        counter = simd.add_planes(counter, planes, block * planes.shape[1], queries.offsets, at)
+        at += simd.planes_per_add(queries.depth)
+        added = at - first
+        # Adding the query's clear bits counts a row's other bits, and a row that has too many is out.
+        limit = most - need + 1 if flipped else need - max(xx - added, 0)
+        if need > 0 and 0 < limit <= added and not simd.any_lane(counter, limit, flipped):
+            return False, counter
+    return True, counter
+
+
+@helper
+def fetch(planes: Array, block: int, queries: Queries, query: int, turn: int, share: int) -> None:
+    """Prefetch the query's `share` of a coming block, or with no share its own first planes.
+
+    The processor cannot predict which planes are read.
+    """
+    start = block * planes.shape[1]
+    if share:
+        for word in range(turn * share, min((turn + 1) * share, planes.shape[1]), PLANE_WORDS):
+            prefetch_l2(planes, start + word)
+    else:
+        for offset in queries.offsets[queries.starts[query] : queries.starts[query + 1]][:FETCHED_PLANES]:
+            prefetch_l2(planes, start + offset)
