@@ -45,6 +45,7 @@ def chosen_groups(arguments: argparse.Namespace) -> Iterator[tuple[str, Group]]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("smiles", type=Path, nargs="?", help="SMILES file for the headline jobs (250,000 molecules)")
+    parser.add_argument("--large", type=Path, help="SMILES file for the large jobs (2 million molecules)")
     parser.add_argument("--unseen", type=Path, nargs="+", default=[], help="other SMILES files, for the survey")
     parser.add_argument("--suite", choices=report.SUITES, nargs="+", default=report.SUITES)
     parser.add_argument("--only", nargs="+", metavar="GROUP", help="run these groups; fifty_million runs only so")
@@ -55,12 +56,13 @@ def main() -> int:
         parser.error("give a SMILES file, --page or both")
     rows, failed = [], []
     if arguments.smiles:
-        smiles, *unseen = (path.resolve() for path in (arguments.smiles, *arguments.unseen))
+        paths = arguments.smiles, arguments.large or arguments.smiles, *arguments.unseen
+        smiles, large, *unseen = (path.resolve() for path in paths)
         compileall.compile_dir(report.ROOT / "gpusim", quiet=1)  # as pip does, and has done for the peers
         # As in a process that has loaded its kernels. New processes have rows of their own.
         pricing.STARTUP_SECONDS = 0
         for suite, group in chosen_groups(arguments):
-            found, is_whole = run_group(suite, group, Options(smiles, unseen or [smiles]))
+            found, is_whole = run_group(suite, group, Options(smiles, large, unseen or [smiles]))
             rows += found
             failed += [f"{suite}.{group.__name__}"] * (not is_whole)
     if missed := sorted((row for row in rows if row.missed), key=lambda row: row.ratio):

@@ -5,7 +5,7 @@ README = [
     ("top 10, 2,000 × 100k Morgan", "FAISS"),
     ("100k Morgan against itself", "FPSim2"),
     ("Butina, 10k Morgan", "RDKit"),
-    ("a new process, empty kernel cache: open 5M", "FPSim2"),
+    ("a new process, empty kernel cache: open", "FPSim2"),
     ("top 10 cosine, 2,000 × 100k × 384", "FAISS"),
     ("Fowlkes–Mallows, 10M labels, 100 clusters", "genieclust"),
 ]
@@ -18,7 +18,7 @@ PAGE = {
         ("top 10, one query in 5,000 Morgan", "FAISS"),
         ("100k Morgan against itself", "FPSim2"),
         ("Butina, 10k Morgan", "RDKit"),
-        ("Butina, 1,000,000 Morgan", "our"),
+        ("Butina at 0.65, 1,000,000 Morgan", "our"),
         ("MaxMin, 1,000 of 100k Morgan", "RDKit"),
         ("Leader, 50k Morgan", "RDKit"),
         ("top 10, 2,000 × 100k unfolded Morgan counts", "RDKit"),
@@ -43,12 +43,12 @@ PAGE = {
         ("B_k curve, 2,000 leaves", "cut_tree"),
     ],
     "Files, commands and Dask": [
-        ("a new process, empty kernel cache: open 5M", "FPSim2"),
+        ("a new process, empty kernel cache: open", "FPSim2"),
         ("fingerprint_molecules, 5k SMILES, Morgan", "an RDKit"),
         ("gpusim cluster, 10k", "an RDKit"),
         ("gpusim search, 100 × 100k", "an RDKit"),
-        ("Dask: top 10, 2,000 × 5M Morgan, persisted", "local"),
-        ("Dask: top 10, 2,000 × 5M Morgan, from", "local"),
+        ("Dask: top 10, persisted", "local"),
+        ("Dask: top 10, from", "local"),
     ],
     "First calls and small jobs": [
         ("a new process, empty kernel cache: matrix", "NumKong"),

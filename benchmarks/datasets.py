@@ -50,6 +50,10 @@ def packed(path: Path, kind: str, count: int | None = None) -> np.ndarray:
     return np.load(wanted)
 
 
+def millions(n_rows: int) -> str:
+    return f"{n_rows / 1e6:.2g}M"
+
+
 def rdkit_vectors(rows: np.ndarray) -> list[Any]:
     """Packed rows as RDKit bit vectors."""
     from rdkit import DataStructs

@@ -12,11 +12,10 @@ import gpusim
 from gpusim import Fingerprints
 from gpusim.runtime.threads import thread_limit
 
-from .datasets import CACHE, packed
+from .datasets import CACHE, millions, packed
 from .harness import Options, Row, median_time, peak_megabytes, race
-from .search import grown
 
-N_ROWS, N_FILES, N_QUERIES = 5_000_000, 10, 2000
+N_FILES, N_QUERIES = 10, 2000
 CLUSTER = {
     "n_workers": 2,
     "threads_per_worker": 1,
@@ -37,16 +36,17 @@ def client_megabytes(address: str, files: list[str]) -> float:
     )
 
 
-def five_million(options: Options) -> Iterator[Row]:
+def two_workers(options: Options) -> Iterator[Row]:
     import dask.array as da
     from distributed import Client, LocalCluster
 
     from gpusim import distributed
 
-    queries, rows = np.split(packed(options.smiles, "morgan"), [N_QUERIES])
+    queries, rows = np.split(packed(options.large, "morgan"), [N_QUERIES])
     queries = Fingerprints.from_packed(queries)
-    library = Fingerprints.from_packed(grown(rows, N_ROWS), ids=map(str, range(N_ROWS)))
-    peer, target, size = "local, two threads", 1 / 1.3, N_ROWS // N_FILES
+    library = Fingerprints.from_packed(rows, ids=map(str, range(len(rows)))).prepare()
+    shape = f"2,000 × {millions(len(rows))} Morgan"
+    peer, target, size = "local, two threads", 1 / 1.3, -(-len(rows) // N_FILES)
     with (
         tempfile.TemporaryDirectory(dir=CACHE) as folder,
         LocalCluster(**CLUSTER) as cluster,
@@ -64,11 +64,9 @@ def five_million(options: Options) -> Iterator[Row]:
         ):
             ours = partial(getattr(distributed, name), queries, kept, **arguments)
             theirs = partial(getattr(gpusim, name), queries, library, **arguments)
-            yield race(
-                f"Dask: {job}, 2,000 × 5M Morgan, persisted", ours, f"{peer}, prepared", theirs, same_hits, target
-            )
+            yield race(f"Dask: {job}, persisted, {shape}", ours, f"{peer}, prepared", theirs, same_hits, target)
         yield race(
-            "Dask: top 10, 2,000 × 5M Morgan, from 10 FPS files",
+            f"Dask: top 10, from 10 FPS files, {shape}",
             partial(distributed.top_k, queries, files, k=10),
             peer,
             lambda: [gpusim.top_k(queries, gpusim.read_fps(file), k=10) for file in files],
@@ -77,7 +75,7 @@ def five_million(options: Options) -> Iterator[Row]:
             budget=0,
         )
         small, large = (client_megabytes(cluster.scheduler_address, files[:count]) for count in (1, N_FILES))
-        yield Row("the client's peak memory, 5M rows", large, "at 500k rows, plus 5%", 1.05 * small, unit="MB")
+        yield Row("the client's peak memory, 10 files", large, "for one file, plus 5%", 1.05 * small, unit="MB")
 
         labels = [da.random.default_rng(seed).integers(100, size=10**8, chunks=10**7).persist() for seed in (0, 1)]
         for _ in range(3):  # until the workers have loaded their kernels
@@ -88,4 +86,4 @@ def five_million(options: Options) -> Iterator[Row]:
         yield Row("Dask: Fowlkes–Mallows, 100M labels in 10 chunks", seconds, peer, local_seconds, None)
 
 
-GROUPS = [five_million]
+GROUPS = [two_workers]

@@ -19,6 +19,7 @@ OURSELVES = ("our ", "local", "the library in memory")  # how the name of a peer
 @dataclass(frozen=True)
 class Options:
     smiles: Path  # the molecules for the headline jobs
+    large: Path  # millions of molecules, for the large jobs
     unseen: list[Path]  # other molecules, for the survey
 
 

@@ -1,6 +1,6 @@
 """Saved libraries: a new process's first answer, what it reads, and libraries larger than memory (Linux).
 
-The two files of 5M rows stay in the cache folder, in 2 GB. The 50M rows take 14 GB while their group runs.
+The two files of the large set stay in the cache folder. The 50M rows take 14 GB while their group runs.
 """
 
 import os
@@ -16,11 +16,10 @@ import numpy as np
 import gpusim
 from gpusim import Fingerprints
 
-from .datasets import CACHE, packed, shuffled_smiles
+from .datasets import CACHE, millions, packed, shuffled_smiles
 from .harness import Options, Row, peak_megabytes, race, run_python
-from .search import grown
 
-N_ROWS, N_QUERIES, CAP_BYTES = 5_000_000, 2000, 2 * 10**9
+N_QUERIES, CAP_BYTES = 2000, 2 * 10**9
 
 OUR_QUERY = """
 import numpy, gpusim
@@ -66,7 +65,7 @@ def _ids(start: int, stop: int) -> list[str]:
 
 
 def build(smiles: Path, n_rows: int, path: Path | str) -> None:
-    """The rows of `grown`, saved without ever holding them all."""
+    """Save so many rows without holding them all. Past their end the molecules repeat, with their bytes rotated."""
     rows = packed(smiles, "morgan")[N_QUERIES:]
 
     def pieces() -> Iterator[Fingerprints]:
@@ -77,9 +76,13 @@ def build(smiles: Path, n_rows: int, path: Path | str) -> None:
     gpusim.io.write_library(path, pieces())
 
 
+def _rows(options: Options) -> np.ndarray:
+    return packed(options.large, "morgan")[N_QUERIES:]
+
+
 def _our_file(options: Options) -> Path:
-    if not (path := CACHE / f"{options.smiles.name.split('.')[0]}-5M.gpusim").exists():
-        build(options.smiles, N_ROWS, path)
+    if not (path := CACHE / f"{options.large.name.split('.')[0]}.gpusim").exists():
+        build(options.large, len(_rows(options)), path)
     return path
 
 
@@ -90,14 +93,14 @@ def _fpsim2_file(options: Options) -> Path:
 
     if (path := _our_file(options).with_suffix(".h5")).exists():
         return path
-    rows = grown(packed(options.smiles, "morgan")[N_QUERIES:], N_ROWS)
+    rows = _rows(options)
     counts = np.bitwise_count(rows.view(np.uint64)).sum(axis=1)
     order, sizes = counts.argsort(kind="stable"), np.bincount(counts)
     mirrored = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
     create_db_file([["C", 0]], draft := f"{path}.part", "smiles", "Morgan", {"radius": 2, "fpSize": 2048})
     with tables.open_file(draft, "a") as file:
         old = file.root.fps
-        table = file.create_table("/", "all", old.description, filters=old.filters, expectedrows=N_ROWS)
+        table = file.create_table("/", "all", old.description, filters=old.filters, expectedrows=len(rows))
         for part in np.array_split(order, 50):
             words = mirrored[rows[part]].view(">u8").astype(np.uint64)  # its first bit is a word's highest
             table.append(np.column_stack([part.astype(np.uint64), words, counts[part]]).view(table.dtype).ravel())
@@ -130,7 +133,8 @@ def _evict(path: Path) -> None:
 
 def first_answer(options: Options) -> Iterator[Row]:
     path, peers = _our_file(options), _fpsim2_file(options)
-    code, job = _query_code(options, path), "a new process, empty kernel cache: open 5M Morgan, top 10 of one query"
+    code, n_rows = _query_code(options, path), len(gpusim.load(path))
+    job = f"a new process, empty kernel cache: open {millions(n_rows)} Morgan, top 10 of one query"
 
     def ours(code: str = code) -> str:
         with TemporaryDirectory() as empty:
@@ -146,7 +150,7 @@ def first_answer(options: Options) -> Iterator[Row]:
     read = int(ours(code + READ_BYTES).split()[-1])
     assert read, "the file was not evicted from memory"
     yield Row("what it reads from a cold disk", read / 1e6, "a tenth of the file", path.stat().st_size / 1e7, unit="MB")
-    allowed = 1.2 * 256 * N_ROWS + sum(map(len, gpusim.load(path).ids))
+    allowed = 1.2 * 256 * n_rows + sum(map(len, gpusim.load(path).ids))
     yield Row("the file's size", path.stat().st_size / 1e6, "1.2× the bits, plus the ids", allowed / 1e6, unit="MB")
 
 
@@ -163,15 +167,16 @@ def first_command(options: Options) -> Iterator[Row]:
             return " ".join([*ids, *(str(round(float(score), 5)) for score in scores)])
 
         their_code = _query_code(options, peers, FPSIM2_QUERY)
-        job = "gpusim search, empty kernel cache: top 10 of one query in 5M Morgan"
+        job = f"gpusim search, empty kernel cache: top 10 of one query in {millions(len(gpusim.load(path)))} Morgan"
         yield race(job, ours, "FPSim2, from its own file", lambda: run_python(their_code), _same_top, 5)
 
 
 def query_by_id(options: Options) -> Iterator[Row]:
-    """The query is the last row. The rows of `grown` outnumber the SMILES, which then repeat."""
-    n_rows, name = 2_000_000, "CHEMBL1999999"
-    rows = Fingerprints.from_packed(grown(packed(options.smiles, "morgan"), n_rows), ids=_ids(0, n_rows))
-    smiles = np.resize(np.array(shuffled_smiles(options.smiles), object), n_rows)
+    """The query is the last row. The SMILES need not be those of the rows."""
+    words = packed(options.large, "morgan")
+    n_rows, name = len(words), f"CHEMBL{len(words) - 1}"
+    rows = Fingerprints.from_packed(words, ids=_ids(0, n_rows))
+    smiles = np.resize(np.array(shuffled_smiles(options.large), object), n_rows)
     columns = {"smiles": smiles, "price": np.random.default_rng(0).integers(100, 50_000, n_rows) / 100}
     unread = {f"{key} {copy}": values for key, values in columns.items() for copy in range(4)}
     with TemporaryDirectory(dir=CACHE) as folder:
@@ -186,7 +191,8 @@ def query_by_id(options: Options) -> Iterator[Row]:
         def hits(table: str) -> list[str]:
             return [line.split()[1] for line in table.splitlines()[1:]]
 
-        job, peer = "one query by id in 2M Morgan, with SMILES and a price", "by its bits, with no columns"
+        job = f"one query by id in {millions(n_rows)} Morgan, with SMILES and a price"
+        peer = "by its bits, with no columns"
         ours, theirs = (
             BY_ID.format(path=priced, name=name),
             OUR_QUERY.format(path=bare, query=rows.words[-1].tobytes().hex()),
@@ -203,9 +209,9 @@ def query_by_id(options: Options) -> Iterator[Row]:
 
 
 def mapped_searches(options: Options) -> Iterator[Row]:
-    queries, rows = np.split(packed(options.smiles, "morgan"), [N_QUERIES])
+    queries, rows = np.split(packed(options.large, "morgan"), [N_QUERIES])
     queries, mapped = Fingerprints.from_packed(queries), gpusim.load(_our_file(options)).prepare()
-    in_memory = Fingerprints.from_packed(grown(rows, N_ROWS)).prepare()
+    in_memory = Fingerprints.from_packed(rows).prepare()
     for job, search, target in (
         ("top 10, 2,000", lambda library: gpusim.top_k(queries, library, k=10), 1 / 1.3),
         ("threshold 0.7, 2,000", lambda library: gpusim.threshold_search(queries, library, threshold=0.7), 1 / 1.3),
@@ -213,7 +219,7 @@ def mapped_searches(options: Options) -> Iterator[Row]:
         ("top 10, 1", lambda library: gpusim.top_k(queries[:1], library, k=10), None),
     ):
         yield race(
-            f"{job} × 5M Morgan, mapped and prepared",
+            f"{job} × {millions(len(rows))} Morgan, mapped and prepared",
             lambda search=search: search(mapped),
             "the library in memory, prepared",
             lambda search=search: search(in_memory),
@@ -226,7 +232,7 @@ def fifty_million(options: Options) -> Iterator[Row]:
     """In processor time, since the disk's speed would decide the time on the clock."""
     costs = []
     with TemporaryDirectory(dir=CACHE) as folder:
-        for n_rows in (N_ROWS, 10 * N_ROWS):
+        for n_rows in (5_000_000, 50_000_000):
             path = f"{folder}/library.gpusim"
             steps = BUILD.format(smiles=str(options.smiles), n_rows=n_rows, path=path), _query_code(options, path)
             outputs = [run_python(CAPPED + step + CPU_SECONDS + PEAK_BYTES).split() for step in steps]

@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 SUITES = {
     "matrix": "Matrices",
     "search": "Search, Butina and picking",
+    "filters": "Masks, and libraries in parts",
     "vectors": "Real vectors",
     "counts": "Count fingerprints",
     "reductions": "Summaries of all pairs, and formulas",
@@ -32,7 +33,7 @@ SUITES = {
     "small": "Small inputs",
     "survey": "Other inputs",
 }
-PACKAGES = "NumPy Numba NumKong faiss-cpu FPSim2 RDKit scikit-learn SciPy genieclust Soprano pandas Dask"
+PACKAGES = "NumPy Numba NumKong faiss-cpu FPSim2 bblean RDKit scikit-learn SciPy genieclust Soprano pandas Dask"
 HEADER = "| Job | gpusim | Peer or floor | Its figure | Ratio |", "|---|--:|---|--:|--:|"
 
 

@@ -1,9 +1,12 @@
 """Search, Butina and picking. Peers have their indexes and vectors ready; we do only where the job says "prepared"."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -12,7 +15,7 @@ from gpusim import Fingerprints
 
 from . import peers
 from .datasets import CACHE, packed, rdkit_vectors
-from .harness import Options, Row, median_time, peak_megabytes, race, scaled_by_pairs, warm_time
+from .harness import Options, Row, median_time, peak_megabytes, race, scaled_by_pairs
 
 N_LIBRARY = 100_000
 
@@ -99,23 +102,59 @@ def butina(options: Options) -> Iterator[Row]:
     yield against_rdkit_butina("Butina, 3k path at 0.65", packed(options.smiles, "path", 3000), 0.65, False)
 
 
-def grown(rows: np.ndarray, n_rows: int) -> np.ndarray:
-    """More rows than there are molecules: copies of the set, each with its bytes in another order."""
-    copies = [np.roll(rows, 37 * copy, axis=1) for copy in range(-(-n_rows // len(rows)))]
-    return np.vstack(copies)[:n_rows]
+def other_butinas(options: Options) -> Iterator[Row]:
+    """Chalcedon needs Python 3.14, so its row is left out where it is not installed."""
+    from bblean import BitBirch
+
+    if find_spec("chalcedon"):
+        from chalcedon import butina_cluster
+
+        rows = packed(options.smiles, "morgan", 20_000)
+        yield race(
+            "Butina, 20k Morgan at 0.65",
+            from_bytes(gpusim.butina, rows, threshold=0.65),
+            "Chalcedon",
+            partial(butina_cluster, np.unpackbits(rows, axis=1), cutoff=0.35),
+            lambda ours, theirs: gpusim.fowlkes_mallows_index(ours, theirs) > 0.99,  # it rounds to float32
+        )
+    rows = packed(options.smiles, "morgan", 250_000)
+    yield race(
+        f"Butina, {len(rows):,} Morgan at 0.65",
+        from_bytes(gpusim.butina, rows, threshold=0.65),
+        "bblean's BitBIRCH, which is approximate and gives other clusters",
+        lambda: BitBirch(threshold=0.65).fit(rows, n_features=2048).get_assignments(),
+        lambda ours, theirs: len(ours.labels) == len(theirs),
+    )
 
 
-def butina_at_scale(options: Options) -> Iterator[Row]:
-    rows = packed(options.smiles, "morgan")
-    np.save(file := CACHE / "butina.npy", rows)
+def without_groups(job: Callable[[], Any]) -> Callable[[], Any]:
+    """The job with every query scanning every block, as in release 0.1."""
+    return patch("gpusim.accelerators.cpu.groups.REPAYING_QUERIES", math.inf)(job)
+
+
+def at_scale(options: Options) -> Iterator[Row]:
+    np.save(file := CACHE / "butina.npy", rows := packed(options.smiles, "morgan"))
     code = f"import numpy, gpusim\nX = gpusim.Fingerprints.from_packed(numpy.load({str(file)!r}))\n"
     code += "gpusim.butina(X, threshold=0.65)"
     yield Row(f"peak memory, Butina of {len(rows):,} Morgan at 0.65", peak_megabytes(code), "limit", 1000, unit="MB")
-    base = warm_time(from_bytes(gpusim.butina, rows[:N_LIBRARY], threshold=0.65))
-    for n_rows in (len(rows), 1_000_000):
-        seconds = median_time(from_bytes(gpusim.butina, grown(rows, n_rows), threshold=0.65), budget=0)[0]
-        job = f"Butina, {n_rows:,} Morgan at 0.65" + " (shifted copies)" * (n_rows > len(rows))
-        yield Row(job, seconds, "our time for 100k, scaled by n²", base * (n_rows / N_LIBRARY) ** 2, None)
+    rows, clusters = packed(options.large, "morgan"), lambda X, **cut: gpusim.butina(X, **cut).labels
+
+    def hits(X: Fingerprints, **cut: Any) -> np.ndarray:
+        return (gpusim.top_k if "k" in cut else gpusim.threshold_search)(X, **cut).indices
+
+    for job, n_rows, function, cut, target in (
+        ("top 15 of {} Morgan against itself", 250_000, hits, {"k": 15}, 2),
+        ("Butina at 0.4, {} Morgan", 250_000, clusters, {"threshold": 0.4}, 1),
+        ("Butina at 0.65, {} Morgan", 1_000_000, clusters, {"threshold": 0.65}, 3),
+        ("{} Morgan against itself at 0.8", 1_000_000, hits, {"threshold": 0.8}, 3),
+        ("Butina at 0.65, all {} Morgan", len(rows), clusters, {"threshold": 0.65}, 3),
+    ):
+        ours = from_bytes(function, rows[:n_rows], **cut)
+        for warm_up in (small := from_bytes(function, rows[:100_000], **cut)), without_groups(small):
+            warm_up()
+        (seconds, found), (plain, expected) = (median_time(each, 0) for each in (ours, without_groups(ours)))
+        assert np.array_equal(found, expected)
+        yield Row(job.format(f"{len(rows[:n_rows]):,}"), seconds, "our search without groups", plain, target)
 
 
 def against_rdkit_maxmin(job: str, rows: np.ndarray, k: int, target: float = 1) -> Row:
@@ -167,4 +206,4 @@ def embeddings(options: Options) -> Iterator[Row]:
     yield against_faiss_cosine("top 10 cosine, 2,000 × 100k × 384 float32", vectors[:2000], vectors[2000:])
 
 
-GROUPS = [top_k, threshold, butina, butina_at_scale, maxmin, leader, embeddings]
+GROUPS = [top_k, threshold, butina, other_butinas, at_scale, maxmin, leader, embeddings]

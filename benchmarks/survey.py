@@ -174,7 +174,7 @@ def searches(options: Options) -> Iterator[Row]:
         yield search.against_fpsim2(f"5k {name} against itself at 0.8", rows[:5000], 0.8)
     rows = packed(options.unseen[0], "morgan1024", 95_000)
     yield search.against_faiss("top 10, one query in 1,000 Morgan 1024", rows[:100], rows[-1000:], True)
-    million = search.grown(rows[1000:], 1_000_000)
+    million = packed(options.large, "morgan1024", 1_000_000)
     yield search.against_faiss("top 10, 200 × 1M Morgan 1024", rows[:200], million, False)
     yield search.against_faiss("top 10, one query in 1M Morgan 1024", rows[:10], million, True)
     yield search.against_faiss("top 1,000, 200 × 94k Morgan 1024", rows[:200], rows[1000:], False, k=1000)
