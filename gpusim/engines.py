@@ -140,7 +140,7 @@ def _choices(
         kernels, seconds, is_custom=not (job.metric.bounded or job.metric.unscaled)
     ):
         engine_for = None
-        with pricing.FallingBack(kernels), jit.importing_kernels():
+        with pricing.FallingBack(kernels):
             engine_for = _accelerator("cpu")
         if engine_for:
             yield engine_for(job, kind), pricing.FallingBack(kernels)
@@ -169,7 +169,8 @@ def _plain_seconds(job: Job, kind: str, n_pairs: float) -> float:
 @cache
 def _accelerator(name: str) -> Callable[[Job, str], Engine]:
     """The `engine_for` of "cpu" or "cuda". They are imported on first use, since Numba takes long to import."""
-    return import_module(f"{__package__}.accelerators.{name}").engine_for
+    with jit.importing_kernels() if name == "cpu" else nullcontext():
+        return import_module(f"{__package__}.accelerators.{name}").engine_for
 
 
 # ---- Which device

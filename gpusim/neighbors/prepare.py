@@ -11,7 +11,6 @@ from .. import backend
 from ..backend import DeviceOption
 from ..data.container import Container
 from ..fingerprints import CountFingerprints, Fingerprints
-from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric, MetricOption, resolve
 from ..rows import Vectors
 from ..runtime import pricing
@@ -45,6 +44,8 @@ def _searches(library: Container, metric: MetricOption, device: DeviceOption) ->
     sample = rows.without_ids()[: getattr(rows, "segment_rows", SAMPLE_ROWS)]
     options: dict[str, Any] = {"metric": metric, "device": device}
     loosest, strictest = (1e300, 0.0) if resolved.is_distance else np.clip(resolved.bounds, -1e300, 1e300)
+    # Long libraries of bits in memory have kernels that the sample does not use.
+    may_have_groups = type(rows) is Fingerprints and len(rows) > SAMPLE_ROWS
     for number, query in enumerate(_probes(rows, resolved) if len(rows) else ()):
         sample = sample[:] if isinstance(rows, Vectors) else sample  # a first search uses other kernels
         operands = search_operands(query, sample, metric)
@@ -53,13 +54,10 @@ def _searches(library: Container, metric: MetricOption, device: DeviceOption) ->
             yield partial(top_k, queries, sample, k=10, **options)
             yield partial(threshold_search, queries, sample, threshold=strictest, **options)
         yield partial(exact_top_k, operands, 10, device, False, np.full(1, -np.inf))  # as for one part of a library
-        if not number or isinstance(rows, Vectors):  # one layout of bits serves every query
+        if not number or isinstance(rows, Vectors) or may_have_groups:
             yield partial(top_k, query, rows, k=10, **options)
-        if isinstance(rows, Fingerprints) and not isinstance(
-            rows, MappedFingerprints
-        ):  # a long one has its own kernels
-            yield partial(top_k, query, rows, k=10, **options)
-            yield partial(threshold_search, query, rows, threshold=min(resolved.bounds[1], 1e300), **options)
+        if may_have_groups:
+            yield partial(threshold_search, query, rows, threshold=strictest, **options)
         if not number:
             yield partial(threshold_search, many, sample[:MANY_QUERIES], threshold=loosest, **options)
 

@@ -172,6 +172,11 @@ def run_tasks(
     A long task is a generator that yields the fraction of the job that each step finished, and can stop at any step.
     """
 
+    if len(tasks := list(tasks)) == 1 and not calls_blas:  # sharing it out would show in a small search
+        for share in work(tasks[0]) or ():
+            advance(share)
+        return
+
     def finish(task: Task) -> None:
         for share in work(task) or ():
             advance(share)

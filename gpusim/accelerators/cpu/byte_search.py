@@ -8,7 +8,6 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ... import backend
-from ...data.container import frozen
 from ...metrics import Metric, dot_reached
 from ...rows import Vectors
 from ...runtime.heaps import rank_rows
@@ -24,7 +23,7 @@ from .byte_scan import ROUGH, Exact, Kept, Rounded, Rule, scan, settle
 from .formula import formula_for
 from .real_kernels import readable
 from .reals import MAX_SCANNED_QUERIES, is_plain
-from .search import ALL_ALLOWED
+from .search import mask_of
 from .simd import aligned_empty
 from .steps import HAS_INTEGER_DOTS
 
@@ -112,7 +111,7 @@ class ByteSearch:
         self.rule = Rule(
             formula, _least_xy(metric), by_distance, metric.scale_free, *metric.bounds, library.centre_length
         )
-        self.allowed = ALL_ALLOWED if job.allowed is None else frozen(job.allowed.view())
+        self.allowed = mask_of(job)
         rows, shift, n_rows = readable(job.x.arrays[0]), library.shift, len(job.x)
         words = np.zeros((n_rows + HEIGHT, -(-rows.shape[1] // 4)), np.int32)
         outliers, measures = np.empty((n_rows, len(shift.outliers)), np.float32), np.empty((n_rows, product.N_MEASURES))

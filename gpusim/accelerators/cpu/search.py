@@ -41,6 +41,11 @@ class Task(NamedTuple):
     n_stripes: int
 
 
+def mask_of(job: Job) -> np.ndarray:
+    """The allowed rows, or an empty array for all. It is read-only, so that one compiled kernel serves every mask."""
+    return ALL_ALLOWED if job.allowed is None else frozen(job.allowed.view())
+
+
 def _are_few(allowed: np.ndarray, n_queries: int) -> bool:
     """Whether laying out just the allowed rows, for this search alone, beats passing over the others."""
     return 0 < int(np.count_nonzero(allowed)) <= len(allowed) * min(n_queries / LAYOUT_QUERIES, MAX_LAID_OUT_SHARE)
@@ -55,8 +60,7 @@ class _Search:
         """Only a search that `sifts` has floors, by which to rule groups out."""
         self.job = job = job.on_host()
         self.formula = formula_for(job.metric, job.x.shape[1])
-        # Always read-only, so that one compiled kernel serves every mask.
-        self.allowed = ALL_ALLOWED if job.allowed is None else frozen(job.allowed.view())
+        self.allowed = mask_of(job)
         self._lay_out(job, len(job.x) * sifts)
         self.groups = self.groups if sifts else None
         self.band = BAND_BLOCKS if self.groups else 1
