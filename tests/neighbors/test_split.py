@@ -5,12 +5,17 @@ from itertools import combinations, product
 import numpy as np
 import pytest
 from rdkit import DataStructs
+from scipy.linalg import block_diag
+from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_similarity
 
 import gpusim
 from gpusim import split
 from gpusim.backend import to_host
+from gpusim.neighbors.graph import Graph
+from gpusim.neighbors.splits.recombine import recombine
+from gpusim.neighbors.splits.separator import Problem
 from gpusim.neighbors.splits.shares import most_kept
 from gpusim.runtime.threads import thread_limit
 
@@ -129,6 +134,20 @@ def test_families_with_copies_and_empty_rows(seed, capfd):
     sizes = random.integers(1, 6, 2 + seed % 3).tolist()
     check(split(X, threshold=0.7, sizes=sizes, seed=seed), bit_matrix(X, X, "tanimoto") >= 0.7, sizes)
     assert capfd.readouterr() == ("", "")
+
+
+def test_recombining_takes_the_cheap_piece_of_each_cut():
+    # A clique of 24, and four cliques of 3 that hang on 1, 4, 1 and 4 of its nodes. Each cut has a cheap and a dear
+    # one.
+    similar = block_diag(np.ones((24, 24)), *[np.ones((3, 3))] * 4) - np.eye(36)
+    for piece, holders in zip(range(24, 36, 3), ([0], [1, 2, 3, 4], [5], [6, 7, 8, 9]), strict=True):
+        similar[piece, holders] = similar[holders, piece] = 1
+    matrix, cuts = csr_array(similar), np.zeros((2, 36), np.int32)
+    cuts[0, 24:30] = cuts[1, 30:] = 1
+    bounds = np.array([[0.78, 0.18], [0.82, 0.22]])
+    parts = recombine(Problem(Graph(matrix.indptr, matrix.indices), np.ones(36, np.int64), 0, *bounds), list(cuts))
+    assert np.flatnonzero(parts == 1).tolist() == [24, 25, 26, 30, 31, 32]
+    assert np.flatnonzero(parts == 2).tolist() == [0, 5]
 
 
 def test_equal_rows_are_dropped_for_the_shares_without_their_pairs():

@@ -11,11 +11,12 @@ import numpy as np
 from ...runtime import pricing
 from ...runtime.jit import Kernel, helper
 from ...runtime.progress import Advance
+from ...runtime.threads import checkpoint
 from ..graph import Graph
 
 # How many more rows a typical move may drop, at each stage.
 TEMPERATURES = np.linspace(0.5, 0.08, 24)
-TRIES_PER_STAGE = 16  # of each dropped node in each part
+TRIES_PER_STAGE = 3  # for each dropped node and each pair of parts
 MIN_TRIES, MAX_TRIES = 1 << 7, 1 << 21  # in a stage; the most bounds its memory and the wait for Ctrl-C
 ANY_NODE_EVERY = 8
 EDGES_PER_TRY = 16  # a stage ends early once its moves have visited this many
@@ -146,11 +147,12 @@ def separate(problem: Problem, parts: np.ndarray, random: np.random.Generator, a
     across = np.where(parts < n_parts, near[:, :-1].sum(axis=1) - near[np.arange(n_nodes), parts], 0)
     worst_first = np.argsort(-across / problem.weights, kind="stable")[: np.count_nonzero(across)]
     _cover.if_worthwhile(seconds)(problem, state, worst_first)
-    n_tries = min(MAX_TRIES, MIN_TRIES + TRIES_PER_STAGE * n_parts * int(np.count_nonzero(parts == n_parts)))
+    n_tries = min(MAX_TRIES, MIN_TRIES + TRIES_PER_STAGE * n_parts**2 * int(np.count_nonzero(parts == n_parts)))
     anneal = _anneal.if_worthwhile(pricing.estimate(steps=20 * n_parts * n_tries * len(TEMPERATURES)))
     # A mild penalty lets the moves mix. It starts at one row for each that a part lacks, and ends at the true cost.
     penalties = problem.least.min() ** (1 - np.linspace(0, 1, len(TEMPERATURES)) ** 2)
     for temperature, penalty in zip(TEMPERATURES, penalties, strict=True):
         allowances = temperature * random.standard_exponential(n_tries)
         anneal(problem, state, random.random(n_tries), allowances, penalty, np.empty(n_parts, np.int64))
+        checkpoint()
         advance(1 / len(TEMPERATURES))

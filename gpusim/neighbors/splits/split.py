@@ -12,13 +12,17 @@ from ...backend import Array, DeviceOption
 from ...metrics import MetricOption
 from ...runtime import import_extra
 from ...runtime.progress import Advance, ProgressOption, part, reporting
+from ...runtime.threads import run_tasks
 from ..arguments import checked_k
 from ..graph import Graph, SimilarPairs
 from . import starts
+from .recombine import recombine
 from .separator import Problem, separate
 from .shares import TOLERANCE, checked_sizes, deal, most_kept, slack_of
 
 SEARCH_SHARE = 0.5  # of the progress
+FEW_DROPPED = 0.02  # below this share, recombining saves too few rows for its time
+N_STARTS = 3  # in a round: one is grown, and the rest are from METIS
 N_DEALS = 4  # of whole components, before any is cut
 # Small graphs get more rounds of first guesses: as many as have this many edges in all.
 ROUND_EDGES, MAX_ROUNDS = 1 << 18, 4
@@ -140,17 +144,31 @@ def _candidates(
     is_free = group_weights <= min(max(1, slack.min() * weights.sum()), group_weights.max() - 1)
     nodes, free_weights = np.flatnonzero(~is_free[groups]), group_weights[is_free]
     problem = Problem(_subgraph(graph, nodes), weights[nodes], int(free_weights.sum()), shares - slack, shares + slack)
-    n_rounds = min(MAX_ROUNDS, 1 + ROUND_EDGES // (1 + len(problem.graph.indices)))
-    for turn in range(2 * n_rounds):
-        cut = None if turn % 2 else starts.by_metis(problem, random, metis)
-        if cut is None:
-            cut = starts.by_growing(problem, random, largest_first=turn % 2 == 1)
-        separate(problem, cut, random, part(advance, 0.5 / n_rounds))
+    for cut in _cuts(problem, random, metis, advance):
         part_of_group = np.empty(len(group_weights), np.int64)
         part_of_group[is_free] = deal(free_weights, _counts(cut, problem.weights, len(shares)), shares, random)
         parts = part_of_group[groups]
         parts[nodes] = cut
         yield parts
+
+
+def _cuts(problem: Problem, random: np.random.Generator, metis: Any, advance: Advance) -> Iterator[np.ndarray]:
+    """Splits of the large components."""
+    n_rounds = min(MAX_ROUNDS, 1 + ROUND_EDGES // (1 + len(problem.graph.indices)))
+    advance, n_parts = part(advance, 1 / (N_STARTS + 1) / n_rounds), len(problem.least)
+
+    def make(turn: int, random: np.random.Generator) -> None:
+        cut = starts.by_metis(problem, random, metis) if turn else None
+        cuts[turn] = starts.by_growing(problem, random, turn != 1) if cut is None else cut
+        separate(problem, cuts[turn], random, advance)
+
+    for _ in range(n_rounds):
+        cuts = [np.empty(0)] * N_STARTS
+        run_tasks(lambda task: make(*task), enumerate(random.spawn(N_STARTS)))
+        yield from cuts
+        if n_parts == 2 and min(problem.weights[cut == 2].sum() for cut in cuts) > FEW_DROPPED * problem.weights.sum():
+            separate(problem, cut := recombine(problem, cuts), random, advance)
+            yield cut
 
 
 def _subgraph(graph: Graph, nodes: np.ndarray) -> Graph:

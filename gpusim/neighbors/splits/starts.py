@@ -6,11 +6,11 @@ import numpy as np
 
 from ...runtime import pricing
 from ...runtime.jit import Kernel, helper
-from ...runtime.limits import require_memory
+from ..graph import Graph
 from .separator import Problem
 
 EDGE_SCALE = 1000  # METIS takes whole weights
-METIS_BYTES_PER_EDGE = 64
+LIGHT_EDGE = 128  # sampling the edges below this leaves METIS at most about 16 for each node
 FEWEST_NODES = 8  # in a part; METIS prints complaints if one comes out empty
 NONE = -1
 COST_STEPS = 16
@@ -30,24 +30,44 @@ def _aims(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return shares, free
 
 
+@Kernel
+def _sample_edges(graph: Graph, costs: np.ndarray, keys: np.ndarray, sample: Graph, weights: np.ndarray) -> None:
+    """Keep each edge that weighs LIGHT_EDGE or more. A lighter one becomes that heavy, or is left out, in proportion.
+
+    An edge's draw comes from the random `keys` of its two ends, so that both agree.
+    """
+    n_kept = 0
+    for node in range(len(costs)):
+        for other in graph.indices[graph.indptr[node] : graph.indptr[node + 1]]:
+            weight = costs[node] + costs[other]
+            sample.indices[n_kept], weights[n_kept] = other, max(weight, LIGHT_EDGE)
+            n_kept += (keys[node] * keys[other] >> 24) % LIGHT_EDGE < weight
+        sample.indptr[node + 1] = n_kept
+
+
 def by_metis(problem: Problem, random: np.random.Generator, metis: Any) -> np.ndarray | None:
     """METIS's partition, which finds the narrow places between series. None if the parts are too small for it."""
-    (indptr, indices), weights = problem.graph, problem.weights
+    (indptr, indices), weights, index = problem.graph, problem.weights, metis.zero_copy_dtype()
     shares, free = _aims(problem)
     targets = shares * (weights.sum() + problem.n_free) - free
     if targets.min() < FEWEST_NODES * weights.max():
         return None
-    require_memory(
-        METIS_BYTES_PER_EDGE * len(indices), f"splitting {len(indices) // 2:,} pairs", "Raise the threshold."
-    )
     # METIS minimises the edges that it cuts, but we pay in nodes, and dropping one cuts all of its edges.
-    degrees = np.diff(indptr)
-    costs = -(-EDGE_SCALE * weights // np.maximum(1, degrees))
+    costs = -(-EDGE_SCALE * weights // np.maximum(1, np.diff(indptr)))
+    sample, edge_weights = (
+        Graph(np.zeros(len(indptr), index), np.empty(len(indices), index)),
+        np.empty(len(indices), index),
+    )
+    keys = random.integers(1 << 31, size=len(costs))
+    _sample_edges.if_worthwhile(pricing.estimate(steps=5 * len(indices)))(
+        problem.graph, costs, keys, sample, edge_weights
+    )
+    n_edges = sample.indptr[-1]
     found = metis.part_graph(
         len(shares),
-        metis.CSRAdjacency(indptr.astype(metis.zero_copy_dtype()), indices.astype(metis.zero_copy_dtype())),
-        vweights=weights.astype(metis.zero_copy_dtype()),
-        eweights=(costs.repeat(degrees) + costs[indices]).astype(metis.zero_copy_dtype(), copy=False),
+        metis.CSRAdjacency(sample.indptr, sample.indices[:n_edges]),
+        vweights=weights.astype(index),
+        eweights=edge_weights[:n_edges],
         tpwgts=(targets / targets.sum()).tolist(),
         recursive=False,
         options=metis.Options(seed=int(random.integers(1, 2**31))),
