@@ -129,6 +129,7 @@ def _multiply(height: int, queries: Any, panel: Any, out: Any) -> Typed:
             base = emit.address(panel, args[2], builder.mul(loop.index, I64(PANEL)))
             columns = {at: emit.load(base, at, words) for at in halves}
             for row, start in enumerate(rows):
+                emit.keep_order()
                 four = emit.splat(builder.load(builder.gep(start, [loop.index])), words)
                 for at in halves:
                     builder.store(

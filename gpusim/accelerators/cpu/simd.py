@@ -99,6 +99,10 @@ class Emitter:
     def store(self, value: Any, address: Any, step: int) -> None:
         self.builder.store(value, self._vector_at(address, step, value.type), align=1)
 
+    def keep_order(self) -> None:
+        """Keep later loads from moving up past here. LLVM would hoist so many that the sums spill from the registers."""
+        self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
     def splat(self, scalar: Any, kind: Any = _PLANE) -> Any:
         first = self.builder.insert_element(kind(ir.Undefined), scalar, I32(0))
         return self.builder.shuffle_vector(first, first, ir.VectorType(I32, kind.count)(None))

@@ -50,6 +50,7 @@ def _multiply_panel(_: Any, strip: Any, panel: Any, out: Any, stride: Any) -> Ty
             base = emit.address(panel, args[1], builder.mul(loop.index, I64(PANEL)))
             columns = {at: emit.load(base, at, shorts) for at in offsets}
             for row in range(HEIGHT):
+                emit.keep_order()
                 pair = builder.bitcast(emit.splat(builder.load(builder.gep(rows[row], [loop.index])), pairs), shorts)
                 for at in offsets:
                     products = builder.call(multiply_add, [pair, columns[at]])
