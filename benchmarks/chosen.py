@@ -32,6 +32,13 @@ PAGE = {
         ("top 10 cosine, 2,000 × 100k × 384", "FAISS"),
         ("top 10 cosine, 20,000 × 1,000", "FAISS"),
         ("one cosine query in 200k × 384 float32", "FAISS"),
+        ("top 10 cosine, 2,000 × 21k MiniLM", "FAISS"),
+        ("top 10 cosine, 2,000 × 21k MiniLM", "the bare"),
+        ("top 10 euclidean", "our"),
+        ("top 10 cosine, 2,000 × 25k SOAP", "our"),
+        ("one cosine query in 25k SOAP", ""),
+        ("top 15 cosine, 2,000 × 25k sparse", "scikit-learn"),
+        ("top 15 cosine, 2,000 × 25k TF-IDF", "scikit-learn"),
         ("Dice of 4 × 4 masks", "NumPy"),
     ],
     "Clusterings": [

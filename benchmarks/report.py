@@ -21,6 +21,7 @@ SUITES = {
     "search": "Search, Butina and picking",
     "filters": "Masks, and libraries in parts",
     "vectors": "Real vectors",
+    "embeddings": "Embeddings, descriptors and sparse rows",
     "counts": "Count fingerprints",
     "reductions": "Summaries of all pairs, and formulas",
     "splits": "Splits, components and medoids",

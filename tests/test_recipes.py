@@ -134,14 +134,35 @@ def test_kernel_ridge():
 
 
 def test_neighbour_models():
-    found = run(SPLIT, "Nearest-neighbour models, t-SNE and UMAP")
+    found = run(SPLIT, "Nearest-neighbour models and t-SNE")
     for (train, test), error in zip(found["folds"], found["errors"], strict=True):
         nearest = train[np.argsort(-SCORES[np.ix_(test, train)], kind="stable")[:, :5]]
         assert error == pytest.approx(abs(Y[nearest].mean(axis=1) - Y[test]).mean())
+
+
+def test_a_graph_of_neighbours():
+    found = run("A graph for UMAP and Leiden")
     distances, _ = NearestNeighbors(n_neighbors=15, metric="precomputed").fit(1 - SCORES).kneighbors(1 - SCORES)
     np.testing.assert_allclose(found["knn"][1], distances)
-    copies = run(SPLIT, "Nearest-neighbour models, t-SNE and UMAP", smiles=SMILES[:43] + [OCTANOL] * 20)
+    edges = np.zeros((N, N), bool)
+    np.put_along_axis(edges, found["knn"][0][:, 1:], True, axis=1)
+    np.testing.assert_array_equal(found["graph"].toarray(), SCORES * (edges | edges.T))
+    copies = run("A graph for UMAP and Leiden", smiles=SMILES[:43] + [OCTANOL] * 20)
     assert copies["knn"][0][:, 0].tolist() == list(range(N))
+    assert all(len(set(row)) == 15 for row in copies["knn"][0].tolist())
+    assert not copies["graph"].diagonal().any()
+
+
+def test_embeddings():
+    random = np.random.default_rng(0)
+    embeddings = np.repeat(random.standard_normal((50, 96)), 4, axis=0) + 0.3 * random.standard_normal((200, 96))
+    questions, passages = embeddings[::20] + 0.3 * random.standard_normal((10, 96)), [f"text {n}" for n in range(200)]
+    found = run("Semantic search", "Binary embeddings", embeddings=embeddings, questions=questions, passages=passages)
+    best = np.argsort(-metrics.pairwise.cosine_similarity(questions, embeddings), axis=1)[:, :3]
+    assert found["answers"] == np.array(passages)[best].tolist()
+    np.testing.assert_array_equal(found["best"], best)
+    differing = ((questions > 0)[:, None] != (embeddings > 0)).sum(axis=2)
+    np.testing.assert_array_equal(found["hamming"], np.sort(differing)[:, :30])
 
 
 def test_each_estimator_takes_what_the_manual_gives_it():
