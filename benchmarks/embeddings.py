@@ -97,7 +97,10 @@ def _one_query(rows: np.ndarray, name: str) -> Row:
         "NumPy, given unit vectors": lambda: -np.sort(np.partition(library @ -query[0], K)[:K]),
     }
     job = f"one cosine query in {len(library) / 1000:.0f}k {name}, prepared"
-    races = [race(job, ours, peer, theirs, lambda a, b: np.allclose(a[1][0], b, atol=1e-5), 2) for peer, theirs in others.items()]
+    races = [
+        race(job, ours, peer, theirs, lambda a, b: np.allclose(a[1][0], b, atol=1e-5), 2)
+        for peer, theirs in others.items()
+    ]
     return min(races, key=lambda row: row.theirs)
 
 
