@@ -100,7 +100,7 @@ class Emitter:
         self.builder.store(value, self._vector_at(address, step, value.type), align=1)
 
     def keep_order(self) -> None:
-        """Keep later loads from moving up past here. LLVM would hoist so many that the sums spill from the registers."""
+        """Keep later loads below here. LLVM would hoist so many that the sums spill from the registers."""
         self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
     def splat(self, scalar: Any, kind: Any = _PLANE) -> Any:
