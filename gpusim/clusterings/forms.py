@@ -280,7 +280,7 @@ def cluster_numbers(labels: Any, n: int, X: Any = None) -> tuple[np.ndarray, int
     The rows that a list of clusters leaves out are numbered on from there, each alone.
     """
     require_matching_indexes({"X": X, "labels": labels})
-    encoded = Inputs({"X": range(n), "labels": labels}, "cpu").codes()[1].compacted()
+    encoded = Inputs({"X": np.zeros(n, bool), "labels": labels}, "cpu").codes()[1].compacted()
     numbers, n_clusters = encoded.positions().copy(), encoded.width - encoded.listed
     left_out = np.flatnonzero(numbers == n_clusters)
     numbers[left_out] += np.arange(len(left_out))

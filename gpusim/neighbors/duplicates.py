@@ -1,5 +1,7 @@
 """Equal rows, of which m would make m² hits."""
 
+import math
+
 import numpy as np
 
 from .. import backend, engines
@@ -72,13 +74,21 @@ def _own_scores(job: Job, rows: np.ndarray) -> np.ndarray:
     return scores
 
 
+def _may_have_many_copies(rows: Rows) -> bool:
+    """Whether a sample has a quarter of the equal pairs that would be worth merging, which is about 14 of them."""
+    size = min(len(rows), 4 * math.isqrt(len(rows)))
+    sample = np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))
+    sizes = np.bincount(_last_equal(rows.without_ids()[sample]))
+    return (sizes * (sizes - 1)).sum() * len(rows) / size**2 > (MIN_HITS_SAVED_PER_ROW - 1) / 4
+
+
 def distinct(job: Job, least: float) -> tuple[Rows, np.ndarray, np.ndarray]:
     """The distinct rows of a set, their indices, and each row's index among them. Of equal rows, the last is kept.
 
     Equal rows that do not score `least` with each other, as empty ones do not, stay apart.
     """
     x, everything = job.x, np.arange(len(job.x))
-    if len(x) >= MIN_ROWS_TO_MERGE:
+    if len(x) >= MIN_ROWS_TO_MERGE and _may_have_many_copies(x):
         copies = _last_equal(x)
         if len(merged := np.flatnonzero(np.bincount(copies) > 1)):
             copies = np.where(np.isin(copies, merged[_own_scores(job, merged) < least]), everything, copies)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,19 @@ from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..clusterings import cluster_numbers
 from ..engines import Job, Tiles
+from ..fingerprints import Fingerprints
 from ..metrics import MetricOption, resolve
 from ..pair_sums import Pairing, paired_scores
 from ..rows import Vectors, as_operands, refuse_ready_matrix
-from ..runtime.progress import ProgressOption, part, reporting
+from ..runtime import jit, pricing
+from ..runtime.progress import ProgressOption, part, reporting, silent
 from ..runtime.threads import run_tasks
 from ..tiles.job import FLOAT64
 
 # A cluster gets tiles of its own once scoring its pairs one by one would read this many bytes.
-HOST_TILED_BYTES, DEVICE_TILED_BYTES = 1 << 21, 1 << 26
+HOST_TILED_BYTES, DEVICE_TILED_BYTES = 1 << 22, 1 << 26
 # Small clusters are taken in batches of so many bytes, which on the host stay in the cache.
-HOST_BATCH_BYTES, DEVICE_BATCH_BYTES = 1 << 22, 1 << 28
+HOST_BATCH_BYTES, DEVICE_BATCH_BYTES = 1 << 21, 1 << 28
 TIE = 2.0**-40  # sums that differ by less than this share differ only by rounding
 
 
@@ -60,21 +63,24 @@ def medoids(
     sizes = np.bincount(clusters, minlength=n_clusters)[:n_clusters]
     if not sizes.all():
         raise ValueError(f"labels[{sizes.argmin()}] is an empty cluster, which has no medoid")
-    found, rows = np.empty(n_clusters, np.int64), np.flatnonzero(clusters < n_clusters)
-    found[clusters[rows]] = rows  # right for a cluster of one row
-    rows = rows[sizes[clusters[rows]] > 1]
-    rows = rows[np.lexsort((clusters[rows], -sizes[clusters[rows]]))]
-    starts = np.flatnonzero(np.diff(clusters[rows], prepend=-1))
-    sizes = np.diff(starts, append=len(rows))
+    # The clusters of several rows, from the largest down, and their rows in that order, each cluster's ascending.
+    several, places, n = np.flatnonzero(sizes > 1), np.full(len(clusters), -1), len(clusters)
+    several = several[np.argsort(-sizes[several])]
+    places[several], sizes = np.arange(len(several)), sizes[several]
+    rows = np.flatnonzero((places := places[clusters]) >= 0)
+    rows, starts = np.sort(places[rows] * n + rows) % max(1, n), sizes.cumsum() - sizes
+    found = np.empty(n, np.int64)
+    found[clusters] = np.arange(n)  # right for a cluster of one row
     placement = engines.place(device, operands, n_pairs=int(np.square(sizes).sum()), dtype=FLOAT64)
     with placement.active(), reporting(progress, "medoids") as advance:
         engines.check_values(job := Job(*operands[:4], placement.xp, advance))
         if len(rows):
             sums = _sums(job, rows, sizes)
-            scales = np.maximum(np.maximum.reduceat(abs(sums), starts), sizes * operands.metric.bounded)
-            is_best = sums >= (np.maximum.reduceat(sums, starts) - TIE * scales).repeat(sizes)
-            found[clusters[rows[starts]]] = np.minimum.reduceat(np.where(is_best, rows, len(clusters)), starts)
-        return placement.deliver(found)
+            best = np.maximum.reduceat(sums, starts)
+            scales = sizes if operands.metric.bounded else np.maximum.reduceat(abs(sums), starts)
+            is_best = sums >= (best - TIE * scales).repeat(sizes)
+            found[several] = np.minimum.reduceat(np.where(is_best, rows, n), starts)
+        return placement.deliver(found[:n_clusters].copy())
 
 
 def _sums(job: Job, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -88,11 +94,14 @@ def _sums(job: Job, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
     def add_up(batch: int) -> None:
         first, stop = firsts[batch : batch + 2]
-        span = slice(ends[first] - sizes[first], ends[stop - 1])
-        members = x[rows[span]]
-        own = replace(job, x=members, y=members, advance=part(job.advance, shares[batch]))
-        found = engines.reduce(own, FLOAT64, _row_sums) if batch < n_tiled else _sums_by_offset(own, sizes[first:stop])
-        sums[span] = backend.to_host(found)
+        span, own = slice(ends[first] - sizes[first], ends[stop - 1]), replace(job, x=x, y=x, advance=silent)
+        if batch < n_tiled:
+            members = x[rows[span]]
+            own = replace(job, x=members, y=members, advance=part(job.advance, shares[batch]))
+            sums[span] = backend.to_host(engines.reduce(own, FLOAT64, _row_sums))
+        else:
+            sums[span] = _small_sums(own, rows[span], sizes[first:stop])
+            job.advance(shares[batch])
 
     for batch in range(n_tiled):
         add_up(batch)
@@ -126,10 +135,28 @@ def _pair_scorer(job: Job) -> Callable[[slice, slice], Array]:
     return lambda left, right: paired_scores(Pairing(job.x, left), Pairing(job.x, right), job.metric, job.xp)
 
 
-def _sums_by_offset(job: Job, sizes: np.ndarray) -> Array:
-    """The sums of many small clusters at once: each row is paired with the row 0, 1, 2, … places on."""
+def _small_sums(job: Job, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """`_sums` for a batch of small clusters."""
+    x, plain = job.x, partial(_sums_by_offset, job, rows, sizes)
+    if not (job.xp is np and type(x) is Fingerprints and x.device == "cpu" and job.metric.bounded):
+        return plain()
+
+    def compiled() -> np.ndarray:
+        with jit.importing_kernels():
+            from ..accelerators.cpu import formula, pairs
+
+        counts, sums = np.empty(len(rows), np.int64), np.empty(len(rows))
+        pairs.cluster_sums(formula.formula_for(job.metric, x.shape[1]), x.words, rows, sizes, counts, sums)
+        return sums
+
+    seconds = pricing.estimate(elements=np.square(sizes).sum() * 3 * x.words.shape[1], calls=50 * sizes[0])
+    return pricing.fastest(("cluster sums", job.metric.expression), seconds, compiled, plain)
+
+
+def _sums_by_offset(job: Job, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each row is paired with the row 0, 1, 2, … places on, so that each step serves all the clusters."""
     xp, ends = np if job.is_sparse else job.xp, sizes.cumsum()
-    x = job.x.to("cpu" if xp is np else "cuda")
+    x = job.x[rows].to("cpu" if xp is np else "cuda")
     sums, rows_after = xp.zeros(len(x)), xp.asarray(ends.repeat(sizes) - np.arange(len(x)) - 1)
     score = _pair_scorer(replace(job, x=x, y=x, xp=xp))
     for offset in range(sizes[0]):
@@ -139,5 +166,4 @@ def _sums_by_offset(job: Job, sizes: np.ndarray) -> Array:
         sums[left] += scores
         if offset:
             sums[right] += scores
-    job.advance(1.0)
-    return sums
+    return backend.to_host(sums)

@@ -9,7 +9,7 @@ features of count fingerprints, and `sinks` keep a search's hits. In a long libr
 **Real vectors** keep the plain product, and `reals` and `sparse` override steps of it, with the kernels of `steps` and
 `real_kernels`. Their searches filter in bytes: `byte_search` drives the loop of `byte_scan` over `byte_product`.
 
-`pairs` has the kernels for paired scores.
+`pairs` has the kernels for paired scores and medoids.
 """
 
 from dataclasses import replace

@@ -1,13 +1,18 @@
-"""The sums of `pair_sums.py`, each in one compiled pass. They write the rows xy, xx, yy and n of `out`."""
+"""The sums of `pair_sums.py`, each in one compiled pass. They write the rows xy, xx, yy and n of `out`.
+
+`cluster_sums` adds up the scores of all pairs within small clusters, for medoids.
+"""
 
 import numpy as np
 
-from ...runtime.intrinsics import popcount
+from ...runtime.intrinsics import popcount, prefetch_l2
 from ...runtime.jit import Kernel
+from .formula import KernelFormula, score
 from .real_kernels import add_product, as_float, readable
 
 # An int32 holds this many products of bytes.
 RUN = 1 << 15
+ROWS_AHEAD, WORDS_PER_LINE = 8, 8  # for prefetching
 
 
 @Kernel
@@ -75,3 +80,28 @@ def common_counts(a: tuple[np.ndarray, ...], b: tuple[np.ndarray, ...], as_value
             for count in values[starts[row] : starts[row + 1]]:
                 total += float(count) * count if as_values else count
             out[1 + side, row] = total
+
+
+@Kernel
+def cluster_sums(
+    formula: KernelFormula, words: np.ndarray, rows: np.ndarray, sizes: np.ndarray, counts: np.ndarray, sums: np.ndarray
+) -> None:
+    """Each row's sum of scores within its cluster. `rows` are in runs of `sizes`, and are read where they lie."""
+    first = 0
+    for size in sizes:
+        for at in range(first, first + size):
+            ahead, x, xx = words[rows[min(at + ROWS_AHEAD, len(rows) - 1)]], words[rows[at]], 0
+            for word in range(0, len(x), WORDS_PER_LINE):
+                prefetch_l2(ahead, word)
+            for word in range(len(x)):
+                xx += popcount(x[word])
+            counts[at], total = xx, score(formula, xx, xx, xx)
+            for other in range(first, at):
+                y, xy = words[rows[other]], 0
+                for word in range(len(x)):
+                    xy += popcount(x[word] & y[word])
+                value = score(formula, xy, xx, counts[other])
+                sums[other] += value
+                total += value
+            sums[at] = total
+        first += size
