@@ -114,77 +114,78 @@ def _add_products(builder: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     return total
 
 
-def _multiply(height: int, queries: Any, panel: Any, out: Any) -> Typed:
-    """Set out[row, lane] to the products of `height` queries from `top` with a panel."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        emit, words, halves = Emitter(context, builder), ir.VectorType(I32, LANES), range(0, PANEL, LANES)
-        n_words = builder.extract_value(context.make_array(queries)(context, builder, args[0]).shape, 1)
-        rows = [builder.mul(n_words, builder.add(args[1], I64(row))) for row in range(height)]
-        rows = [emit.address(queries, args[0], start) for start in rows]
-        totals = {
-            (row, at): cgutils.alloca_once_value(builder, words(None)) for row in range(len(rows)) for at in halves
-        }
-        with cgutils.for_range(builder, n_words) as loop:
-            base = emit.address(panel, args[2], builder.mul(loop.index, I64(PANEL)))
-            columns = {at: emit.load(base, at, words) for at in halves}
-            for row, start in enumerate(rows):
-                emit.keep_order()
-                four = emit.splat(builder.load(builder.gep(start, [loop.index])), words)
-                for at in halves:
-                    builder.store(
-                        _add_products(builder, builder.load(totals[row, at]), columns[at], four), totals[row, at]
-                    )
-        for (row, at), total in totals.items():
-            emit.store(builder.load(total), emit.address(out, args[3], I64(0)), row * PANEL + at)
-
-    return types.void(queries, types.int64, panel, out), build
+def _add_real_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    return builder.fadd(total, builder.fmul(a, b, flags=["contract"]), flags=["contract"])
 
 
-@intrinsic
-def multiply_many(_: Any, queries: Any, top: Any, panel: Any, out: Any) -> Typed:
-    return _multiply(HEIGHT, queries, panel, out)
-
-
-@intrinsic
-def multiply_one(_: Any, queries: Any, top: Any, panel: Any, out: Any) -> Typed:
-    return _multiply(1, queries, panel, out)
-
-
-# A panel's `terms` have a row for each of these, and then one for each outlier. A query has a weight for each row.
+# A panel's `terms` have a row for each of these, and then one for each outlier. A query has a weight for each row, and
+# then the `LEAST` bound of a candidate. Its last word is what undoes the library's unsigned offset.
 STEPS, ERRORS, BIASES, LENGTHS, NORMS = range(N_BOUND_TERMS := 5)
+LEAST = -1
 
 
-@intrinsic
-def passing_lanes(_: Any, sums: Any, excess: Any, weights: Any, terms: Any, least: Any, dots: Any) -> Typed:
-    """Set `dots` to a query's products with a panel's rounded rows. Returns a bit for each lane that may be a hit.
+def _screen(height: int, *kinds: Any) -> Typed:
+    """Set dots[row, lane] to the rounded products of `height` queries from `top` with a panel.
 
-    Those are the lanes where that product, plus the weighted terms that bound its error, is not under `least`.
-    `excess` is what the library's unsigned offset added to the `sums`.
+    passing[row] gets a bit for each lane where that product, plus the weighted terms that bound its error, is not under
+    the query's least. Returns a bit for each row that has one. The sums stay in registers throughout.
     """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        emit, words, reals = Emitter(context, builder), ir.VectorType(I32, PANEL), ir.VectorType(ir.FloatType(), PANEL)
+        emit, words, reals = Emitter(context, builder), ir.VectorType(I32, LANES), ir.VectorType(ir.FloatType(), LANES)
+        places = [(row, at) for row in range(height) for at in range(0, PANEL, LANES)]
+        panel, terms, dots, passing = (emit.address(kinds[n], args[n], I64(0)) for n in range(3, 7))
 
-        def weight(row: Any) -> Any:
-            return emit.splat(builder.load(emit.address(weights, args[2], row)), reals)
+        def query_rows(n: int) -> tuple[list[Any], Any]:
+            """Their addresses in this argument, and its last column."""
+            width = builder.extract_value(context.make_array(kinds[n])(context, builder, args[n]).shape, 1)
+            starts = [builder.mul(width, builder.add(args[2], I64(row))) for row in range(height)]
+            return [emit.address(kinds[n], args[n], start) for start in starts], builder.sub(width, I64(1))
 
-        def term(row: Any) -> Any:
-            return emit.load(emit.address(terms, args[3], builder.mul(row, I64(PANEL))), 0, reals)
+        def spread(start: Any, column: Any, kind: Any) -> Any:
+            return emit.splat(builder.load(builder.gep(start, [column])), kind)
 
-        def added(total: Any, row: Any) -> Any:
-            return builder.fadd(total, builder.fmul(weight(row), term(row), flags=["contract"]), flags=["contract"])
+        def accumulate(sums: list[Any], left: list[Any], right: Any, first: Any, stop: Any, add: Any) -> list[Any]:
+            """Add the product of these columns of the queries and these rows of the panel."""
+            kind, totals = sums[0].type, [cgutils.alloca_once_value(builder, value) for value in sums]
+            with cgutils.for_range(builder, stop, start=first) as loop:
+                base = builder.gep(right, [builder.mul(loop.index, I64(PANEL))])
+                columns = {at: emit.load(base, at, kind) for at in range(0, PANEL, LANES)}
+                for (row, at), total in zip(places, totals, strict=True):
+                    if at == 0:
+                        emit.keep_order()
+                        factor = spread(left[row], loop.index, kind)
+                    builder.store(add(builder, builder.load(total), columns[at], factor), total)
+            return [builder.load(total) for total in totals]
 
-        exact = builder.sub(emit.load(emit.address(sums, args[0], I64(0)), 0, words), emit.splat(args[1], words))
-        scaled = builder.fmul(builder.fmul(builder.sitofp(exact, reals), term(I64(STEPS))), weight(I64(STEPS)))
-        total = cgutils.alloca_once_value(builder, scaled)
-        n_terms = builder.extract_value(context.make_array(weights)(context, builder, args[2]).shape, 0)
-        with cgutils.for_range(builder, n_terms, start=I64(N_BOUND_TERMS)) as loop:
-            builder.store(added(builder.load(total), loop.index), total)
-        bound = builder.load(total)
-        emit.store(bound, emit.address(dots, args[5], I64(0)), 0)
-        for row in range(ERRORS, N_BOUND_TERMS):
-            bound = added(bound, I64(row))
-        return builder.zext(emit.mask(builder.fcmp_unordered(">=", bound, emit.splat(args[4], reals))), I64)
+        (queries, n_words), (weights, n_terms) = query_rows(0), query_rows(1)
+        sums = [spread(queries[row], n_words, words) for row, _ in places]
+        sums = accumulate(sums, queries, panel, I64(0), n_words, _add_products)
+        for n, (row, at) in enumerate(places):
+            scaled = builder.fmul(builder.sitofp(sums[n], reals), emit.load(terms, STEPS * PANEL + at, reals))
+            sums[n] = builder.fmul(scaled, spread(weights[row], I64(STEPS), reals))
+        sums = accumulate(sums, weights, terms, I64(N_BOUND_TERMS), n_terms, _add_real_product)
+        for (row, at), value in zip(places, sums, strict=True):
+            emit.store(value, dots, row * PANEL + at)
+        sums = accumulate(sums, weights, terms, I64(ERRORS), I64(N_BOUND_TERMS), _add_real_product)
+        masks = [I64(0)] * height
+        for (row, at), bound in zip(places, sums, strict=True):
+            reaches = emit.mask(builder.fcmp_unordered(">=", bound, spread(weights[row], n_terms, reals)))
+            masks[row] = builder.or_(masks[row], builder.shl(builder.zext(reaches, I64), I64(at)))
+        rows = I64(0)
+        for row, mask in enumerate(masks):
+            builder.store(mask, builder.gep(passing, [I64(row)]))
+            rows = builder.or_(rows, builder.shl(builder.zext(builder.icmp_unsigned("!=", mask, I64(0)), I64), I64(row)))
+        return rows
 
-    return types.uint64(sums, types.int32, weights, terms, types.float32, dots), build
+    return types.uint64(*kinds), build
+
+
+@intrinsic
+def screen_many(_: Any, words: Any, weights: Any, top: Any, panel: Any, terms: Any, dots: Any, passing: Any) -> Typed:
+    return _screen(HEIGHT, words, weights, top, panel, terms, dots, passing)
+
+
+@intrinsic
+def screen_one(_: Any, words: Any, weights: Any, top: Any, panel: Any, terms: Any, dots: Any, passing: Any) -> Typed:
+    return _screen(1, words, weights, top, panel, terms, dots, passing)

@@ -3,7 +3,7 @@
 Rounding moved a query by at most e and a library row by at most f. So their distance is within e + f of the rounded
 rows' distance, which bounds the Euclidean distance, and the cosine too, as 1 − d²/2 for unit rows. For the other
 metrics, xy is within e·|y| + |x|·f of the rounded product. Either way, "may reach the floor" is a weighted sum of a few
-numbers of the library row, which `passing_lanes` takes for a whole panel.
+numbers of the library row, which `screen_many` takes for a whole panel.
 
 `scan` lists those candidates, and `settle` scores them. A top k raises each floor by the candidates' lower bounds, so
 few are left to score.
@@ -22,17 +22,15 @@ from .byte_product import (
     ERROR,
     ERRORS,
     HEIGHT,
+    LEAST,
     LENGTHS,
     NORM,
     NORMS,
     PANEL,
     SIZE,
     TINY,
-    TOTAL,
-    UNSIGNED_OFFSET,
-    multiply_many,
-    multiply_one,
-    passing_lanes,
+    screen_many,
+    screen_one,
 )
 from .formula import KernelFormula, evaluate, score
 from .real_kernels import fetch, ordered_sum
@@ -40,7 +38,7 @@ from .simd import lowest_bit, without_lowest_bit
 
 Array = np.ndarray
 
-ROUGH = 2.0**-17  # exceeds the share by which the float32 steps of `passing_lanes` can err
+ROUGH = 2.0**-17  # exceeds the share by which the float32 steps of `screen_many` can err
 SLACK = 2.0**-42  # and this, the share by which float64's can
 
 
@@ -75,7 +73,6 @@ class Kept(NamedTuple):
     """For each query of a task. A threshold search has a k of 0."""
 
     floors: Array
-    least: Array  # the floors as `passing_lanes` takes them
     lows: Array  # (queries, k): heaps of the best lower bounds
     low_rows: Array
     scores: Array  # (queries, k): heaps of the best exact scores
@@ -89,7 +86,7 @@ class Kept(NamedTuple):
 def _set_floor(rule: Rule, x: Rounded, kept: Kept, query: int, floor: float) -> None:
     kept.floors[query], weights, own = floor, x.terms[query], x.measures[query]
     if not floor > rule.lowest:
-        kept.least[query] = -np.inf
+        weights[LEAST] = -np.inf
         return
     if rule.by_distance:
         reach = (np.sqrt(2 * max(1 - floor, 0.0) + SLACK) if rule.to_unit else max(-floor, 0.0)) + own[ERROR]
@@ -104,7 +101,7 @@ def _set_floor(rule: Rule, x: Rounded, kept: Kept, query: int, floor: float) -> 
         least = (
             base + slope * own[NORM] - own[ALONG_CENTRE] - SLACK * length * (rule.centre_length + length * abs(slope))
         )
-    kept.least[query] = least - ROUGH * abs(least) - TINY
+    weights[LEAST] = least - ROUGH * abs(least) - TINY
 
 
 @helper
@@ -177,8 +174,8 @@ def scan(
     rows: tuple[int, int],
     own: tuple[int, bool, Array],
     kept: Kept,
-    sums: Array,
     dots: Array,
+    passing: Array,
 ) -> int:
     """Offer each query these library rows, which start a panel. Returns the row that it got to before a list filled.
 
@@ -196,18 +193,16 @@ def scan(
             wanted |= np.uint64(not len(allowed) or allowed[first + lane]) << np.uint64(lane)
         for top in range(0, n_queries if wanted else 0, height):
             if height == 1:
-                multiply_one(x.words, top, y.words[panel], sums)
+                found = screen_one(x.words, x.terms, top, y.words[panel], y.terms[panel], dots, passing)
             else:
-                multiply_many(x.words, top, y.words[panel], sums)
-            for query in range(top, min(top + height, n_queries)):
-                excess, weights = np.int32(UNSIGNED_OFFSET * x.measures[query, TOTAL]), x.terms[query]
-                lanes = wanted & passing_lanes(
-                    sums[query - top], excess, weights, y.terms[panel], kept.least[query], dots
-                )
+                found = screen_many(x.words, x.terms, top, y.words[panel], y.terms[panel], dots, passing)
+            while found:
+                at, found = lowest_bit(found), without_lowest_bit(found)
+                query, lanes = top + at, wanted & passing[at] if top + at < n_queries else np.uint64(0)
                 while lanes:
                     lane, lanes = lowest_bit(lanes), without_lowest_bit(lanes)
                     if first + lane > first_own + query or (first + lane < first_own + query and not triangle):
-                        is_crowded |= _offer(rule, x, y, kept, query, first + lane, np.float64(dots[lane]))
+                        is_crowded |= _offer(rule, x, y, kept, query, first + lane, np.float64(dots[at, lane]))
     return rows[1]
 
 

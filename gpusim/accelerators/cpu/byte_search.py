@@ -113,16 +113,17 @@ class ByteSearch:
         )
         self.allowed = mask_of(job)
         rows, shift, n_rows = readable(job.x.arrays[0]), library.shift, len(job.x)
-        words = np.zeros((n_rows + HEIGHT, -(-rows.shape[1] // 4)), np.int32)
+        words = np.zeros((n_rows + HEIGHT, -(-rows.shape[1] // 4) + 1), np.int32)
         outliers, measures = np.empty((n_rows, len(shift.outliers)), np.float32), np.empty((n_rows, product.N_MEASURES))
 
         def encode_span(span: slice) -> None:
             _encode(rows[span], shift, float(by_distance), False, (words[span], outliers[span], measures[span]))
 
         run_tasks(encode_span, spans(n_rows, ENCODED_VALUES // rows.shape[1]))
-        weights = np.zeros((n_rows, product.N_BOUND_TERMS + outliers.shape[1]), np.float32)
-        with np.errstate(over="ignore"):
-            weights[:, product.STEPS], weights[:, product.N_BOUND_TERMS :] = measures[:, STEP], outliers
+        weights = np.zeros((n_rows + HEIGHT, product.N_BOUND_TERMS + outliers.shape[1] + 1), np.float32)
+        with np.errstate(all="ignore"):  # rows out of range are refused next
+            words[:n_rows, -1] = -product.UNSIGNED_OFFSET * measures[:, product.TOTAL]
+            weights[:n_rows, product.STEPS], weights[:n_rows, product.N_BOUND_TERMS : -1] = measures[:, STEP], outliers
         self.rows, self.x = rows, Rounded(words, weights, measures)
 
     @classmethod
@@ -212,7 +213,6 @@ class _Task:
         n, hints = length(queries), search.job.floors
         self.kept = Kept(
             floors=np.full(n, threshold) if not k or hints is None else hints[queries].astype(float),
-            least=np.empty(n, np.float32),
             lows=np.full((n, k), -np.inf),
             low_rows=np.zeros((n, k), np.int64),
             scores=np.full((n, k), -np.inf),
@@ -227,10 +227,11 @@ class _Task:
     def run(self) -> Iterator[float]:
         """Scan in short steps, and yield the fraction of the job that each did."""
         search, job, queries, stop = self.search, self.search.job, self.queries, self.rows.stop
-        x = Rounded(search.x.words[queries.start :], search.x.terms[queries].copy(), search.x.measures[queries])
+        padded = slice(queries.start, queries.stop + HEIGHT)
+        x = Rounded(search.x.words[padded], search.x.terms[padded].copy(), search.x.measures[queries])
         triangle = job.mirrored and not self.kept.lows.size
         own = queries.start if job.is_self else NOT_IN_LIBRARY, triangle, search.allowed
-        scratch = np.empty((HEIGHT, PANEL), np.int32), np.empty(PANEL, np.float32)
+        scratch = np.empty((HEIGHT, PANEL), np.float32), np.empty(HEIGHT, np.uint64)
         share = (1 + triangle) * length(queries) / len(job.x) / len(job.y)
         step = max(1, STEP_PRODUCTS // (length(queries) * job.x.shape[1] * PANEL)) * PANEL
         at = max(self.rows.start, queries.start // PANEL * PANEL * triangle)
