@@ -139,13 +139,18 @@ def test_the_product_in_bytes_on_other_processors(features, tmp_path):
     code = """
 import numpy as np
 from numba import njit
-from gpusim.accelerators.cpu.byte_product import HEIGHT, PANEL, QUERY_LEVELS, multiply_many
+from gpusim.accelerators.cpu.byte_product import HEIGHT, PANEL, N_BOUND_TERMS, QUERY_LEVELS, screen_many
 random = np.random.default_rng(0)
 a = random.choice([-QUERY_LEVELS, -3, 0, QUERY_LEVELS], (HEIGHT, 40)).astype(np.int8)
 b = random.choice([1, 128, 255], (PANEL, 40)).astype(np.uint8)
-out = np.empty((HEIGHT, PANEL), np.int32)
-njit(lambda a, b, out: multiply_many(a, 0, b, out))(a.view("i4"), b.view("i4").T.copy(), out)
-assert PANEL == 16 and (out == a.astype(int) @ b.T).all()
+words = np.c_[a.view("i4"), -128 * a.sum(axis=1, dtype="i4")]
+weights, terms = np.zeros((HEIGHT, N_BOUND_TERMS + 1), "f4"), np.ones((N_BOUND_TERMS, PANEL), "f4")
+weights[:, 0] = 1
+dots, passing = np.empty((HEIGHT, PANEL), "f4"), np.empty(HEIGHT, "u8")
+screen = njit(lambda a, weights, b, terms, dots, passing: screen_many(a, weights, 0, b, terms, dots, passing))
+screen(words, weights, b.view("i4").T.copy(), terms, dots, passing)
+assert PANEL == 16 and (dots == a.astype(int) @ (b.T.astype(int) - 128)).all()
+assert (passing == (dots >= 0) @ 2 ** np.arange(PANEL)).all()
 """
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)

@@ -175,7 +175,9 @@ def _screen(height: int, *kinds: Any) -> Typed:
         rows = I64(0)
         for row, mask in enumerate(masks):
             builder.store(mask, builder.gep(passing, [I64(row)]))
-            rows = builder.or_(rows, builder.shl(builder.zext(builder.icmp_unsigned("!=", mask, I64(0)), I64), I64(row)))
+            rows = builder.or_(
+                rows, builder.shl(builder.zext(builder.icmp_unsigned("!=", mask, I64(0)), I64), I64(row))
+            )
         return rows
 
     return types.uint64(*kinds), build

@@ -191,6 +191,8 @@ def scan(
         panel, wanted = first // PANEL, np.uint64(0)
         for lane in range(min(PANEL, rows[1] - first)):
             wanted |= np.uint64(not len(allowed) or allowed[first + lane]) << np.uint64(lane)
+        for lane in range(PANEL if height > 1 else 0):  # some of many queries will offer these rows
+            fetch(y.measures[first + lane], 0)
         for top in range(0, n_queries if wanted else 0, height):
             if height == 1:
                 found = screen_one(x.words, x.terms, top, y.words[panel], y.terms[panel], dots, passing)
