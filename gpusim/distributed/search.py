@@ -23,7 +23,7 @@ from ..io import iter_fps, read_fps
 from ..io.saved import is_library, split_library
 from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors, TopK
-from ..neighbors.arguments import checked_k, checked_threshold, checked_where, n_candidates
+from ..neighbors.arguments import checked_k, checked_threshold, checked_where, n_hits
 from ..neighbors.parts import as_top_k, floors_of, merge_parts, reversed_search, search_in_turn, stack_queries
 from ..neighbors.search import search_part
 from ..rows import Vectors, coerced
@@ -184,7 +184,7 @@ def top_k(
     (array([[2, 3]]), array([[0.5, 0.5]]))
     """
     found = search_partitions(queries, library, k=checked_k(k), where=where, metric=metric, device=device)
-    return as_top_k(found, n_candidates(found.shape[1], library is None, checked_where(where, found.shape[1])))
+    return as_top_k(found, n_hits(checked_k(k), found.shape[1], library is None, checked_where(where, found.shape[1])))
 
 
 def threshold_search(

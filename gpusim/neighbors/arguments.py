@@ -10,6 +10,7 @@ from ..backend import as_array, as_scalar, to_host
 from ..data.arrays import unwrapped
 from ..metrics import Metric, MetricOption, resolve
 from ..rows import Operands, as_operands, refuse_ready_matrix
+from ..tiles.job import count_up_to
 
 Threshold = float | np.float32
 # A float32 score is rounded once. A float64 one carries the few roundings of its formula, and of 1 − distance.
@@ -57,9 +58,9 @@ def checked_where(where: Any, n_rows: int) -> np.ndarray | None:
     return np.ascontiguousarray(mask, bool)
 
 
-def n_candidates(n_rows: int, is_self: bool, where: np.ndarray | None) -> int:
-    """How many hits every query can have."""
-    return max(0, (n_rows if where is None else int(np.count_nonzero(where))) - is_self)
+def n_hits(k: int, n_rows: int, is_self: bool, where: np.ndarray | None) -> int:
+    """How many hits every query has in a top k."""
+    return max(0, (min(k + is_self, n_rows) if where is None else count_up_to(where, k + is_self)) - is_self)
 
 
 def least_score(threshold: Threshold, dtype: np.dtype, metric: Metric) -> float:

@@ -48,9 +48,9 @@ def first_of_each(rows: Compressed, k: int) -> Compressed:
         return kept, indices[places], scores[places]
 
 
-def as_top_k(found: Neighbors, n_candidates: int | None = None) -> TopK:
-    """The hits of a search that had a `k` and no threshold. If it had a mask, every query has `n_candidates`."""
-    most = max(0, found.shape[1] - found.is_self) if n_candidates is None else n_candidates
+def as_top_k(found: Neighbors, n_hits: int | None = None) -> TopK:
+    """The hits of a search that had a `k` and no threshold. If it had a mask, every query has `n_hits`."""
+    most = max(0, found.shape[1] - found.is_self) if n_hits is None else n_hits
     shape, indices, scores = (len(found), min(found.k or 0, most)), found.indices, found.exact_scores
     if len(indices) > shape[0] * shape[1]:  # in a set against itself, a row that is not allowed has one more
         _, indices, scores = first_of_each((found.indptr, indices, scores), shape[1])

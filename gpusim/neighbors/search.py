@@ -20,7 +20,7 @@ from .arguments import (
     checked_threshold,
     checked_where,
     least_score,
-    n_candidates,
+    n_hits,
     search_operands,
 )
 from .collect import collect
@@ -77,7 +77,7 @@ def top_k(
     operands, where = parts[0], checked_where(where, sum(len(each.y) for each in parts))
     if len(parts) > 1 or (operands.is_self and where is not None) or _is_in_parts(operands, device):
         found = _neighbors_in_list(parts, -np.inf, k, device, progress, where)
-        return as_top_k(found, n_candidates(found.shape[1], operands.is_self, where))
+        return as_top_k(found, n_hits(k, found.shape[1], operands.is_self, where))
     indices, scores = exact_top_k(operands, k, device, progress, where=where)
     return TopK(indices, scores, operands.dtype, len(operands.y), Details.of(operands.x, operands.y), operands.metric)
 
@@ -92,7 +92,7 @@ def exact_top_k(
 ) -> tuple[Array, Array]:
     """`top_k` with the float64 scores that it ranks by, and the `floors` of a `Job`."""
     x, y, is_self, metric, _ = operands
-    shape = len(x), min(k, n_candidates(len(y), is_self, where))
+    shape = len(x), n_hits(k, len(y), is_self, where)
     n_bytes = 16 * shape[0] * shape[1]
     placement = engines.place(device, operands, n_bytes)
     with placement.active(), reporting(progress, "search") as advance:

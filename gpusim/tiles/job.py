@@ -80,6 +80,14 @@ def packed_span(rows: Rows, span: slice) -> tuple[Fingerprints, int]:
     return (rows, 0) if isinstance(rows, Fingerprints) else (Fingerprints.from_dense(rows.arrays[0][span]), span.start)
 
 
+def count_up_to(mask: np.ndarray, most: int) -> int:
+    """How many entries are True, or `most` if that is fewer. It stops there, since a long mask outlasts one query."""
+    count, start, size = 0, 0, 1 << 14
+    while count < most and start < len(mask):
+        count, start, size = count + int(np.count_nonzero(mask[start : start + size])), start + size, 4 * size
+    return min(count, most)
+
+
 def length(span: slice) -> int:
     return span.stop - span.start
 

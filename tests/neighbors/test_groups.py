@@ -5,7 +5,7 @@ import pytest
 
 import gpusim
 from gpusim import Fingerprints, Tversky
-from gpusim.accelerators.cpu import groups, sieve
+from gpusim.accelerators.cpu import groups
 from gpusim.runtime.threads import thread_limit
 from tests.neighbors.test_saved import HUMP, scores_of
 from tests.neighbors.test_where import check_hits, masks, searching
@@ -82,9 +82,3 @@ def test_groups_wait_for_enough_queries_and_only_sparse_rows_get_them(monkeypatc
             gpusim.top_k(Y[:6], library, k=1)
         assert (has_groups(sparse), has_groups(dense)) == (expected, False)
     same(gpusim.maxmin(sparse, k=40, first=range(30)), gpusim.maxmin(sparse[:], k=40, first=range(30)))
-
-
-def test_an_entry_has_room_for_every_query_of_a_task():
-    from gpusim.accelerators.cpu.search import MAX_TASK_QUERIES
-
-    assert MAX_TASK_QUERIES << sieve.QUERY_SHIFT < 2**31

@@ -35,7 +35,7 @@ class Groups(NamedTuple):
     unions: np.ndarray  # uint64, (bands, words in a block); lane i is group i of the band
     sketches: np.ndarray  # uint64, (groups, SKETCH_WORDS, GROUP_ROWS)
     words: np.ndarray  # the library's own
-    keys: np.ndarray  # by which the rows are sorted, of the middle row of each block
+    keys: np.ndarray  # by which the rows are sorted, of the first row of each block
 
 
 Layout = tuple[Planes, BitOrder, Groups | None]
@@ -117,14 +117,13 @@ def _grouped(fingerprints: Fingerprints) -> Layout:
         layout.fill_planes(unions[band:], packed, in_lane_order)
 
     run_tasks(fill, range(n_bands))
-    return library, layout.order_in(library), Groups(unions, sketches, words, keys[library.rows[LANES // 2 :: LANES]])
+    return library, layout.order_in(library), Groups(unions, sketches, words, keys[library.rows[::LANES]])
 
 
-def alike_first(groups: Groups, blocks: np.ndarray, own: slice) -> np.ndarray:
-    """The blocks, led by those most like the rows at these positions: their best hits tend to be there."""
-    keys = groups.keys[own.start // LANES : -(-own.stop // LANES)]
-    wanted = (NEAR_COUNTS[:, None] << KEY_BITS) + keys
-    alike = (groups.keys[1:] // 2 + groups.keys[:-1] // 2).searchsorted(wanted.ravel())
-    turns = np.full(len(groups.keys) + 1, len(alike))
+def alike_first(groups: Groups, bands: np.ndarray, own: slice) -> np.ndarray:
+    """The bands, led by those most like the rows at these positions: their best hits tend to be there."""
+    wanted = (NEAR_COUNTS[:, None] << KEY_BITS) + groups.keys[own.start // LANES : -(-own.stop // LANES)]
+    alike = groups.keys[BAND_BLOCKS::BAND_BLOCKS].searchsorted(wanted.ravel(), "right")
+    turns = np.full(len(bands), len(alike))
     np.minimum.at(turns, alike, np.arange(len(alike)))
-    return blocks[turns[blocks].argsort(kind="stable")]
+    return bands[turns[bands].argsort(kind="stable")]

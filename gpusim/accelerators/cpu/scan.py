@@ -16,9 +16,11 @@ from .adding import add_up, fetch
 from .formula import KernelFormula, score
 from .layout import NO_ROW, Planes, Queries, lists_clear_bits
 from .matches import Matches, add_tail, most_shared
-from .sieve import NO_SIEVE, NoSieve, Sieve, sift, unsettled
+from .sieve import NO_SIEVE, NoSieve, Sieve, most_hits, sift, unsettled
 from .simd import LANES, LINE_BYTES, PLANE_WORDS, by_type, lowest_bit, without_lowest_bit
 from .sinks import UNREACHABLE, Heaps, OverThreshold, Search, accept, count_range, is_allowed, needed_count
+
+MIN_QUERIES_TO_CLOSE = 32
 
 
 class Matrix(NamedTuple):
@@ -57,30 +59,38 @@ def _raise_nearest(sink: Nearest, formula: KernelFormula, library: Planes, queri
         nearest[lane] = max(nearest[lane], score(formula, common[lane], xx, yy[lane]))
 
 
-def _allows_any(sink: Search, library: Planes, start: int, stop: int) -> bool:
+def _allows_any(sink: Search, library: Planes, start: int, stop: int, n_queries: int) -> bool:
+    """Whether the block has an allowed row. If enough queries will scan it, close the other lanes too."""
     if not len(sink.allowed):
         return True
-    position = start
-    while position < stop and not is_allowed(sink, library.rows[position]):
-        position += 1
-    return position < stop
+    found = False
+    for word in range(PLANE_WORDS):
+        lanes = np.uint64(0)
+        for position in range(start + 64 * word, min(start + 64 * word + 64, stop)):
+            lanes |= np.uint64(is_allowed(sink, library.rows[position])) << np.uint64(position % 64)
+            if n_queries < MIN_QUERIES_TO_CLOSE and lanes:
+                for each in range(PLANE_WORDS):
+                    sink.open[each] = ~np.uint64(0)
+                return True
+        sink.open[word], found = lanes, found or lanes != 0
+    return found
 
 
 @helper
-def _n_reaching(common: Array, need: int) -> int:
+def _n_reaching(sink: Search, common: Array, need: int) -> int:
     total = 0
-    for base in range(0, LANES, 64):
-        total += popcount(simd.reaching(common, base, need))
+    for word in range(PLANE_WORDS):
+        total += popcount(simd.reaching(common, 64 * word, need) & sink.open[word])
     return total
 
 
 def _kth_count(sink: Heaps, common: Array, need: int, most: int) -> int:
     """The most common bits that k lanes have, if far more lanes reach `need`."""
     k = sink.rows.shape[1]
-    if _n_reaching(common, need) > 2 * k:
+    if _n_reaching(sink, common, need) > 2 * k:
         while need < most:
             middle = (need + most + 1) // 2
-            need, most = (middle, most) if _n_reaching(common, middle) >= k else (need, middle - 1)
+            need, most = (middle, most) if _n_reaching(sink, common, middle) >= k else (need, middle - 1)
     return need
 
 
@@ -92,7 +102,7 @@ def _offer_hits(sink: Search, formula: KernelFormula, library: Planes, queries: 
     while True:
         floor = sink.floors[query]
         for base in range(0, stop - start, 64):
-            lanes = simd.reaching(common, base, least)
+            lanes = simd.reaching(common, base, least) & sink.open[base // 64]
             if offered:
                 lanes &= ~simd.reaching(common, base, offered)
             while lanes:
@@ -122,7 +132,7 @@ has_room = by_type(
     {OverThreshold: lambda sink, n_hits: sink.size[0] + n_hits <= len(sink.rows)}, otherwise=lambda sink, n_hits: True
 )
 allows_any = by_type(
-    {OverThreshold: _allows_any, Heaps: _allows_any}, otherwise=lambda sink, library, start, stop: True
+    {OverThreshold: _allows_any, Heaps: _allows_any}, otherwise=lambda sink, library, start, stop, n_queries: True
 )
 
 
@@ -162,16 +172,16 @@ def scan(
     share = (block_words // PLANE_WORDS // height + 1) * PLANE_WORDS if uses_most_planes else 0
     for top in range(0, n_queries, height):
         for step in range(len(blocks)):
-            if not has_room(sink, n_queries * LANES):
+            if not has_room(sink, n_queries * most_hits(sieve)):
                 return step
             block, coming = blocks[step], blocks[(step + 1) % len(blocks)]
             start, stop = block * LANES, min((block + 1) * LANES, len(library.rows))
-            if not allows_any(sink, library, start, stop):
-                continue
             yy, n_unsettled = (
                 count_range(library, start, LANES),
                 sift(sieve, sink, formula, library, queries, blocks[step:], share),
             )
+            if not (n_unsettled and allows_any(sink, library, start, stop, n_unsettled)):
+                continue
             for at in range(top, min(top + height, n_unsettled)):
                 query = unsettled(sieve, at)
                 first = max(start, queries.position + query + 1) if queries.triangle else start

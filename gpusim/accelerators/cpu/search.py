@@ -11,7 +11,7 @@ from ...fingerprints import Fingerprints
 from ...fingerprints.planes import MappedFingerprints
 from ...runtime.threads import run_tasks, spans
 from ...tiles.hits import Emit, Hits, merge_top_k
-from ...tiles.job import Job
+from ...tiles.job import Job, count_up_to
 from ..counts import counted
 from . import groups, layout
 from .formula import formula_for
@@ -20,9 +20,9 @@ from .layout import MAX_TASK_OFFSETS, NOT_IN_LIBRARY, Planes, Queries, block_wor
 from .mapped import Window, sampled_bit_order
 from .matches import most_queries
 from .scan import Nearest, Sink, scan_blocks
-from .sieve import NO_SIEVE, NoSieve, Sieve
+from .sieve import MOST_HITS, NO_SIEVE, NoSieve, Sieve
 from .simd import LANES
-from .sinks import Heaps, OverThreshold, begin_top_k, finish_top_k
+from .sinks import Heaps, OverThreshold, begin_top_k, finish_top_k, open_lanes
 
 MAX_TASK_QUERIES, MAX_TASK_HITS = 1024, 1 << 18
 MAX_MERGED_HITS = 1 << 11  # threads that split the library each keep k hits for every query
@@ -48,7 +48,8 @@ def mask_of(job: Job) -> np.ndarray:
 
 def _are_few(allowed: np.ndarray, n_queries: int) -> bool:
     """Whether laying out just the allowed rows, for this search alone, beats passing over the others."""
-    return 0 < int(np.count_nonzero(allowed)) <= len(allowed) * min(n_queries / LAYOUT_QUERIES, MAX_LAID_OUT_SHARE)
+    most = int(len(allowed) * min(n_queries / LAYOUT_QUERIES, MAX_LAID_OUT_SHARE))
+    return 0 < count_up_to(allowed, most + 1) <= most
 
 
 class _Search:
@@ -93,8 +94,6 @@ class _Search:
         if self.groups:
             blocks = (blocks[:, None] * BAND_BLOCKS + np.arange(BAND_BLOCKS)).ravel()
             blocks, sieve = blocks[blocks < self.n_blocks], Sieve.of(self.groups, self.x.words[self.rows[task.queries]])
-            if self.job.is_self and isinstance(sink, Heaps):
-                blocks = groups.alike_first(self.groups, blocks, task.queries)
         if queries.triangle:
             share *= 2 - (task.queries.start + task.queries.stop) / len(self.x)
         step, done = max(1, STEP_WORK // (height * block_work(self.longest))) * self.band, 0
@@ -170,6 +169,8 @@ def top_k(job: Job, k: int) -> tuple[np.ndarray, np.ndarray]:
         begin_top_k(
             best, job.floors, rows, plan.library.counts, queries.counts[len(rows) // 2], plan.band * LANES, blocks
         )
+        if plan.groups and job.is_self:
+            blocks = groups.alike_first(plan.groups, blocks, task.queries)
         yield from plan.search(task, queries, blocks, best)
         finish_top_k(best, rows, indices[task.stripe], scores[task.stripe])
 
@@ -182,10 +183,10 @@ def threshold(job: Job, threshold: float, emit: Emit) -> None:
 
     def work(task: Task) -> Iterator[float]:
         queries, rows = plan.queries(task, job.mirrored), plan.rows[task.queries]
-        room = len(rows) * LANES + 4096
-        size = np.zeros(1, np.int64)
+        room = len(rows) * (MOST_HITS if plan.groups else LANES) + 4096
+        floors, needs, size = np.full(len(rows), threshold), np.zeros(len(rows), np.int64), np.zeros(1, np.int64)
         found = np.empty(room, np.int32), np.empty(room, np.int64), np.empty(room)
-        sink = OverThreshold(np.full(len(rows), threshold), np.zeros(len(rows), np.int64), plan.allowed, size, *found)
+        sink = OverThreshold(floors, needs, plan.allowed, open_lanes(), size, *found)
         blocks = np.arange(task.queries.start // (plan.band * LANES) if job.mirrored else 0, plan.n_bands)
         for share in plan.search(task, queries, blocks, sink):
             if n := size[0]:

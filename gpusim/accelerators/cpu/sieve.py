@@ -21,9 +21,12 @@ from .sinks import UNREACHABLE, Search, accept, count_range, is_allowed, needed_
 MAX_TESTED_GROUPS = 24  # of a block's 64; for more, adding the block's planes is faster
 # A query that so many bands in a row have left with too many groups tries only the unions of every few bands.
 MAX_FAILURES, RETRY_BANDS = 3, 8
-CANDIDATES_AHEAD = 6
-# A listed entry holds a query, a group's first lane in the block, and a bit for each member of it that is left.
-QUERY_SHIFT, LANE_SHIFT, MEMBERS = 17, 8, 0xFF
+MOST_HITS = BAND_BLOCKS * MAX_TESTED_GROUPS * GROUP_ROWS + LANES
+MAX_COUNT_SPREAD = 1  # in a band whose rows differ more in their set bits, each block has a need of its own
+CANDIDATES_AHEAD = 8
+# An entry holds the most bits in which sketches may differ, a query, a group's first lane in the band, and a bit for
+# each member that is left.
+LIMIT_SHIFT, QUERY_SHIFT, LANE_SHIFT, MEMBERS = 40, 20, 8, 0xFF
 
 
 class NoSieve(NamedTuple):
@@ -40,8 +43,8 @@ class Sieve(NamedTuple):
     words: np.ndarray  # the queries' own
     sketches: np.ndarray  # (queries, SKETCH_WORDS)
     passing: np.ndarray  # (queries, BAND_BLOCKS): a bit for each group of the band that may hold a hit
-    band: np.ndarray  # two numbers: the band that `passing` is for, and how many `survivors` it has
-    survivors: np.ndarray  # the queries with any passing group
+    band: np.ndarray  # two numbers: the band that `passing` is for, and how many queries are `crowded` in it
+    crowded: np.ndarray  # the queries with too many passing groups in some block
     failures: np.ndarray  # of each query
     unsettled: np.ndarray  # the queries that must add the block's planes
     entries: np.ndarray
@@ -51,7 +54,7 @@ class Sieve(NamedTuple):
         n = len(words)
         planes, numbers = np.empty((2, n, PLANE_WORDS), np.uint64), np.zeros((3, n), np.int64)
         _sketch_each(words, planes[0])
-        entries = np.empty(n * MAX_TESTED_GROUPS + LISTED_AT_ONCE, np.int32)
+        entries = np.empty(n * BAND_BLOCKS * MAX_TESTED_GROUPS + LISTED_AT_ONCE, np.int64)
         return cls(groups, words, planes[0], planes[1], np.array([-1, 0]), numbers[0], numbers[1], numbers[2], entries)
 
 
@@ -73,17 +76,20 @@ def _common_bits(a: np.ndarray, b: np.ndarray) -> int:
 @helper
 def _scan_unions(
     sieve: Sieve, sink: Search, formula: KernelFormula, library: Planes, queries: Queries, blocks: Array, share: int
-) -> None:
+) -> int:
+    """Find the band's passing groups, and its `crowded` queries. Returns the number of entries listed."""
     band, coming = blocks[0] // BAND_BLOCKS, blocks[min(BAND_BLOCKS, len(blocks) - 1)] // BAND_BLOCKS
-    unions, yy, n_survivors = sieve.groups.unions, count_range(library, band * BAND_ROWS, BAND_ROWS), 0
+    unions, yy = sieve.groups.unions, count_range(library, band * BAND_ROWS, BAND_ROWS)
+    n_entries = n_crowded = 0
     for query in range(len(queries.counts)):
         if queries.triangle and queries.position + query + 1 >= (band + 1) * BAND_ROWS:
             break
         need, passing = needed_count(sink, formula, yy, queries, query), sieve.passing[query]
         if need == UNREACHABLE:
             continue
-        is_resting = sieve.failures[query] >= MAX_FAILURES and band % RETRY_BANDS != 0
-        if is_resting or not need or lists_clear_bits(queries.n_set[query], queries.n_words):
+        is_crowded = sieve.failures[query] >= MAX_FAILURES and band % RETRY_BANDS != 0
+        if is_crowded or not need or lists_clear_bits(queries.n_set[query], queries.n_words):
+            is_crowded = True
             for block in range(BAND_BLOCKS):
                 passing[block] = ~np.uint64(0)
         else:
@@ -94,40 +100,52 @@ def _scan_unions(
                 continue
             has_failed = simd.store_lanes(counter, need, passing, 0) > BAND_BLOCKS * MAX_TESTED_GROUPS
             sieve.failures[query] = (sieve.failures[query] + 1) * has_failed
-        sieve.survivors[n_survivors] = query
-        n_survivors += 1
-    sieve.band[0], sieve.band[1] = band, n_survivors
+            for block in range(min(BAND_BLOCKS, len(library.planes) - band * BAND_BLOCKS)):
+                groups, own_yy = passing[block], yy
+                if popcount(groups) > MAX_TESTED_GROUPS:
+                    is_crowded = True
+                    continue
+                if yy[1] - yy[0] > MAX_COUNT_SPREAD and groups:
+                    own_yy = count_range(library, band * BAND_ROWS + block * LANES, LANES)
+                    need = needed_count(sink, formula, own_yy, queries, query)
+                    groups = np.uint64(0) if need == UNREACHABLE else groups
+                most_differing = queries.counts[query] + own_yy[1] - 2 * need
+                entry = most_differing << LIMIT_SHIFT | query << QUERY_SHIFT | block * LANES << LANE_SHIFT
+                n_entries = _list_groups(groups, entry, sieve.entries, n_entries)
+        sieve.crowded[n_crowded] = query
+        n_crowded += is_crowded
+    sieve.band[0], sieve.band[1] = band, n_crowded
+    return n_entries
 
 
 @helper
-def _list_groups(sieve: Sieve, block: int) -> tuple[int, int]:
-    """List the block's passing groups, and the queries that have too many. Returns how many there are of each."""
-    n_entries = n_unsettled = 0
-    for query in sieve.survivors[: sieve.band[1]]:
-        groups = sieve.passing[np.uint64(query), np.uint64(block % BAND_BLOCKS)]
-        if popcount(groups) > MAX_TESTED_GROUPS:
-            sieve.unsettled[n_unsettled] = query
-            n_unsettled += 1
-            continue
-        at, n_entries = n_entries, n_entries + popcount(groups)
-        while True:  # writing past the last group is cheaper than a mispredicted branch
-            for _ in range(LISTED_AT_ONCE):
-                lane = GROUP_ROWS * lowest_bit(groups | np.uint64(1 << 63))
-                sieve.entries[np.uint64(at)] = query << QUERY_SHIFT | lane << LANE_SHIFT
-                at, groups = at + 1, without_lowest_bit(groups)
-            if not groups:
-                break
-    return n_entries, n_unsettled
+def _list_groups(groups: np.uint64, entry: int, entries: Array, at: int) -> int:
+    end = at + popcount(groups)
+    while True:  # writing past the last group is cheaper than a mispredicted branch
+        for _ in range(LISTED_AT_ONCE):
+            entries[np.uint64(at)] = entry | GROUP_ROWS * lowest_bit(groups | np.uint64(1 << 63)) << LANE_SHIFT
+            at, groups = at + 1, without_lowest_bit(groups)
+        if not groups:
+            return end
 
 
 @helper
-def _test_sketches(sieve: Sieve, n_entries: int, needs: Array, queries: Queries, start: int, most: int) -> int:
-    """Keep the entries with a member that may share its query's need, among rows of at `most` so many bits."""
-    sketches, n_kept = sieve.groups.sketches, 0
+def _lane(entry: int) -> int:
+    return entry >> LANE_SHIFT & BAND_ROWS - 1
+
+
+@helper
+def _query(entry: int) -> int:
+    return (entry & (1 << LIMIT_SHIFT) - 1) >> QUERY_SHIFT
+
+
+@helper
+def _test_sketches(sieve: Sieve, n_entries: int, start: int) -> int:
+    """Mark the members whose sketches are near enough, and keep the entries that have any. Returns their number."""
+    n_kept = 0
     for entry in sieve.entries[:n_entries]:
-        query, position = np.uint64(entry >> QUERY_SHIFT), start + (entry >> LANE_SHIFT) % LANES
-        differing, own = queries.counts[query] + most - 2 * needs[query], np.int64(query) * SKETCH_WORDS
-        members = simd.near_sketches(sketches, position * SKETCH_WORDS, sieve.sketches, own, differing)
+        group, own = (start + _lane(entry)) * SKETCH_WORDS, _query(entry) * SKETCH_WORDS
+        members = simd.near_sketches(sieve.groups.sketches, group, sieve.sketches, own, entry >> LIMIT_SHIFT)
         sieve.entries[np.uint64(n_kept)] = entry | np.int64(members)
         n_kept += members != 0
     return n_kept
@@ -138,16 +156,21 @@ def _offer_members(
     sieve: Sieve, n_entries: int, sink: Search, formula: KernelFormula, library: Planes, queries: Queries, start: int
 ) -> None:
     words, n_rows = sieve.groups.words, len(library.rows)
+    for entry in sieve.entries[:n_entries]:
+        prefetch_l1(library.rows, start + _lane(entry))
     for at in range(-CANDIDATES_AHEAD, n_entries):
         if at + CANDIDATES_AHEAD < n_entries:
             entry = sieve.entries[at + CANDIDATES_AHEAD]
-            coming = start + (entry >> LANE_SHIFT) % LANES + lowest_bit(np.uint64(entry))
-            for word in range(0, words.shape[1] + PLANE_WORDS - 1, PLANE_WORDS):
-                prefetch_l1(words, library.rows[min(coming, n_rows - 1)] * words.shape[1] + word)
+            members = np.uint64(entry & MEMBERS)
+            while members:
+                coming = library.rows[min(start + _lane(entry) + lowest_bit(members), n_rows - 1)]
+                members = without_lowest_bit(members)
+                for word in range(0, words.shape[1] + PLANE_WORDS - 1, PLANE_WORDS):
+                    prefetch_l1(words, coming * words.shape[1] + word)
         entry = sieve.entries[at] if at >= 0 else 0
-        query, members = entry >> QUERY_SHIFT, np.uint64(entry & MEMBERS)
+        query, members = _query(entry), np.uint64(entry & MEMBERS)
         while members:
-            position, own = start + (entry >> LANE_SHIFT) % LANES + lowest_bit(members), queries.position + query
+            position, own = start + _lane(entry) + lowest_bit(members), queries.position + query
             members = without_lowest_bit(members)
             if position >= n_rows or position == own or (queries.triangle and position < own):
                 continue
@@ -162,23 +185,23 @@ def _offer_members(
 def _sift(
     sieve: Sieve, sink: Search, formula: KernelFormula, library: Planes, queries: Queries, blocks: Array, share: int
 ) -> int:
-    """Offer the hits in the first of `blocks`, for all queries but the `unsettled`. Returns how many those are."""
-    band, start = blocks[0] // BAND_BLOCKS, blocks[0] * LANES
+    """List the queries that are `unsettled` in the first of `blocks`, and return their number.
+
+    On coming to a band, it offers the hits of all other queries in all its blocks. So a band must come only once.
+    """
+    band, block = divmod(blocks[0], BAND_BLOCKS)
     if band != sieve.band[0]:
-        _scan_unions(sieve, sink, formula, library, queries, blocks, share)
-    n_entries, n_unsettled = _list_groups(sieve, blocks[0])
-    yy = count_range(library, start, LANES)
-    fewest, most = count_range(library, band * BAND_ROWS, BAND_ROWS)
-    if fewest < most:  # or else one need serves the whole band
-        previous = -1
-        for entry in sieve.entries[:n_entries]:
-            if entry >> QUERY_SHIFT != previous:
-                previous = entry >> QUERY_SHIFT
-                needed_count(sink, formula, yy, queries, previous)
-    n_entries = _test_sketches(sieve, n_entries, sink.needs, queries, start, yy[1])
-    _offer_members(sieve, n_entries, sink, formula, library, queries, start)
+        n_entries = _scan_unions(sieve, sink, formula, library, queries, blocks, share)
+        n_entries = _test_sketches(sieve, n_entries, band * BAND_ROWS)
+        _offer_members(sieve, n_entries, sink, formula, library, queries, band * BAND_ROWS)
+    n_unsettled = 0
+    for query in sieve.crowded[: sieve.band[1]]:
+        sieve.unsettled[n_unsettled] = query
+        n_unsettled += popcount(sieve.passing[query, block]) > MAX_TESTED_GROUPS
     return n_unsettled
 
 
 sift = by_type({Sieve: _sift}, lambda sieve, sink, formula, library, queries, blocks, share: len(queries.counts))
 unsettled = by_type({Sieve: lambda sieve, at: sieve.unsettled[at]}, lambda sieve, at: at)
+# The most hits that one query can have in one step of `scan`.
+most_hits = by_type({Sieve: lambda sieve: MOST_HITS}, lambda sieve: LANES)

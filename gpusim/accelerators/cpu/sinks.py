@@ -9,15 +9,21 @@ from ...runtime.heaps import is_worse, rank, sift_down
 from ...runtime.jit import Kernel, helper
 from .formula import KernelFormula, ceiling
 from .layout import NO_ROW, Planes, Queries
-from .simd import by_type
+from .simd import PLANE_WORDS, by_type
 
 UNREACHABLE = -1
+_ALL_OPEN = ~np.zeros(PLANE_WORDS, np.uint64)
+
+
+def open_lanes() -> np.ndarray:
+    return _ALL_OPEN.copy()
 
 
 class OverThreshold(NamedTuple):
     floors: np.ndarray  # the minimum score of each query's hits
     needs: np.ndarray  # each query's last result of `needed_count`, which is the first guess at the next
     allowed: np.ndarray  # which rows may be hits; empty if all may
+    open: np.ndarray  # a bit for each lane of the current block, clear if it is known not to be allowed
     size: np.ndarray  # one number: the hits so far
     queries: np.ndarray
     rows: np.ndarray
@@ -28,12 +34,14 @@ class Heaps(NamedTuple):
     floors: np.ndarray
     needs: np.ndarray
     allowed: np.ndarray
+    open: np.ndarray
     rows: np.ndarray  # (queries, k): heaps with the worst hit first
     scores: np.ndarray
 
     @classmethod
     def empty(cls, n: int, k: int, allowed: np.ndarray) -> "Heaps":
-        return cls(np.empty(n), np.empty(n, np.int64), allowed, np.empty((n, k), np.int64), np.empty((n, k)))
+        heaps = np.empty((n, k), np.int64), np.empty((n, k))
+        return cls(np.empty(n), np.empty(n, np.int64), allowed, open_lanes(), *heaps)
 
 
 Search = OverThreshold | Heaps
