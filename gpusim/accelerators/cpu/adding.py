@@ -30,6 +30,14 @@ def add_up(planes: Array, block: int, queries: Queries, query: int, need: int, m
 
 
 @helper
+def share_to_fetch(planes: Array, queries: Queries, n_users: int) -> int:
+    """The words of a block that each of so many queries prefetches; or 0 if together they use few of its planes."""
+    n_queries, block_words = len(queries.counts), planes.shape[1]
+    uses_most = queries.starts[n_queries] * n_users * PLANE_WORDS > 2 * block_words * n_queries
+    return (block_words // PLANE_WORDS // n_users + 1) * PLANE_WORDS if uses_most else 0
+
+
+@helper
 def fetch(planes: Array, block: int, queries: Queries, query: int, turn: int, share: int) -> None:
     """Prefetch the query's `share` of a coming block, or with no share its own first planes.
 

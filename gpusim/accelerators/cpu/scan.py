@@ -12,7 +12,7 @@ from ...backend import Array
 from ...runtime.intrinsics import popcount, prefetch_l2
 from ...runtime.jit import Kernel, helper
 from . import simd
-from .adding import add_up, fetch
+from .adding import add_up, fetch, share_to_fetch
 from .formula import KernelFormula, score
 from .layout import NO_ROW, Planes, Queries, lists_clear_bits
 from .matches import Matches, add_tail, most_shared
@@ -166,22 +166,20 @@ def scan(
 
     A `Sieve` settles most queries without the block's planes. With one, `height` must take all the queries.
     """
-    n_queries, block_words = len(queries.counts), library.planes.shape[1]
-    height = min(height, n_queries)
-    uses_most_planes = queries.starts[n_queries] * height // n_queries * PLANE_WORDS > 2 * block_words
-    share = (block_words // PLANE_WORDS // height + 1) * PLANE_WORDS if uses_most_planes else 0
+    n_queries = len(queries.counts)
     for top in range(0, n_queries, height):
         for step in range(len(blocks)):
             if not has_room(sink, n_queries * most_hits(sieve)):
                 return step
             block, coming = blocks[step], blocks[(step + 1) % len(blocks)]
             start, stop = block * LANES, min((block + 1) * LANES, len(library.rows))
-            yy, n_unsettled = (
-                count_range(library, start, LANES),
-                sift(sieve, sink, formula, library, queries, blocks[step:], share),
-            )
+            n_unsettled = sift(sieve, sink, formula, library, queries, blocks[step:])
             if not (n_unsettled and allows_any(sink, library, start, stop, n_unsettled)):
                 continue
+            yy, share = (
+                count_range(library, start, LANES),
+                share_to_fetch(library.planes, queries, min(height, n_unsettled)),
+            )
             for at in range(top, min(top + height, n_unsettled)):
                 query = unsettled(sieve, at)
                 first = max(start, queries.position + query + 1) if queries.triangle else start
@@ -190,7 +188,7 @@ def scan(
                 need = least_count(sink, formula, yy, queries, query)
                 if need == UNREACHABLE:
                     continue
-                fetch(library.planes, coming, queries, query, query - top, share)
+                fetch(library.planes, coming, queries, query, at - top, share)
                 from_planes = need and need - most_shared(queries.matches, query, block)
                 if _count_common(library, block, queries, query, from_planes, common):
                     add_tail(queries.matches, query, block, common)

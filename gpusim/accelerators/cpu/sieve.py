@@ -11,16 +11,18 @@ from ...backend import Array
 from ...runtime.intrinsics import popcount, prefetch_l1
 from ...runtime.jit import Kernel, helper
 from . import simd
-from .adding import add_up, fetch
+from .adding import add_up, fetch, share_to_fetch
 from .formula import KernelFormula, score
 from .groups import BAND_BLOCKS, BAND_ROWS, GROUP_ROWS, Groups, sketch_word
 from .layout import LISTED_AT_ONCE, Planes, Queries, lists_clear_bits
 from .simd import LANES, PLANE_WORDS, SKETCH_WORDS, by_type, lowest_bit, without_lowest_bit
 from .sinks import UNREACHABLE, Search, accept, count_range, is_allowed, needed_count
 
-MAX_TESTED_GROUPS = 24  # of a block's 64; for more, adding the block's planes is faster
-# A query that so many bands in a row have left with too many groups tries only the unions of every few bands.
-MAX_FAILURES, RETRY_BANDS = 3, 8
+MAX_TESTED_GROUPS = 16  # of a block's 64; for more, adding the block's planes is faster
+# Costs are in tests of a group's sketches. A query whose unions have cost more than they saved skips them for a while.
+BLOCK_COST, UNIONS_COST, MEMBER_COST = 16, 24, 16
+MOST_CREDIT, MOST_DEBT, REPAID_BY_SKIPPING = 256, 64, 8
+MAX_DIFFERING = 52  # if a hit may differ from its query in more bits, sketches let too many other rows through
 MOST_HITS = BAND_BLOCKS * MAX_TESTED_GROUPS * GROUP_ROWS + LANES
 MAX_COUNT_SPREAD = 1  # in a band whose rows differ more in their set bits, each block has a need of its own
 CANDIDATES_AHEAD = 8
@@ -45,7 +47,7 @@ class Sieve(NamedTuple):
     passing: np.ndarray  # (queries, BAND_BLOCKS): a bit for each group of the band that may hold a hit
     band: np.ndarray  # two numbers: the band that `passing` is for, and how many queries are `crowded` in it
     crowded: np.ndarray  # the queries with too many passing groups in some block
-    failures: np.ndarray  # of each query
+    debts: np.ndarray  # what each query's unions have cost, less what they have saved
     unsettled: np.ndarray  # the queries that must add the block's planes
     entries: np.ndarray
 
@@ -75,33 +77,34 @@ def _common_bits(a: np.ndarray, b: np.ndarray) -> int:
 
 @helper
 def _scan_unions(
-    sieve: Sieve, sink: Search, formula: KernelFormula, library: Planes, queries: Queries, blocks: Array, share: int
+    sieve: Sieve, sink: Search, formula: KernelFormula, library: Planes, queries: Queries, blocks: Array
 ) -> int:
     """Find the band's passing groups, and its `crowded` queries. Returns the number of entries listed."""
     band, coming = blocks[0] // BAND_BLOCKS, blocks[min(BAND_BLOCKS, len(blocks) - 1)] // BAND_BLOCKS
     unions, yy = sieve.groups.unions, count_range(library, band * BAND_ROWS, BAND_ROWS)
-    n_entries = n_crowded = 0
+    n_entries, n_crowded, share = 0, 0, share_to_fetch(unions, queries, len(queries.counts))
     for query in range(len(queries.counts)):
         if queries.triangle and queries.position + query + 1 >= (band + 1) * BAND_ROWS:
             break
         need, passing = needed_count(sink, formula, yy, queries, query), sieve.passing[query]
         if need == UNREACHABLE:
             continue
-        is_crowded = sieve.failures[query] >= MAX_FAILURES and band % RETRY_BANDS != 0
+        debt = min(max(sieve.debts[query], -MOST_CREDIT), MOST_DEBT)
+        is_crowded = debt > 0 or queries.counts[query] + yy[0] - 2 * need > MAX_DIFFERING
         if is_crowded or not need or lists_clear_bits(queries.n_set[query], queries.n_words):
-            is_crowded = True
+            is_crowded, sieve.debts[query] = True, debt - REPAID_BY_SKIPPING
             for block in range(BAND_BLOCKS):
                 passing[block] = ~np.uint64(0)
         else:
             fetch(unions, coming, queries, query, query, share)
             may_reach, counter = add_up(unions, band, queries, query, need, 0)
+            sieve.debts[query] = debt + UNIONS_COST - BAND_BLOCKS * BLOCK_COST
             if not may_reach:
-                sieve.failures[query] = 0
                 continue
-            has_failed = simd.store_lanes(counter, need, passing, 0) > BAND_BLOCKS * MAX_TESTED_GROUPS
-            sieve.failures[query] = (sieve.failures[query] + 1) * has_failed
+            simd.store_lanes(counter, need, passing, 0)
             for block in range(min(BAND_BLOCKS, len(library.planes) - band * BAND_BLOCKS)):
                 groups, own_yy = passing[block], yy
+                sieve.debts[query] += min(popcount(groups), BLOCK_COST)
                 if popcount(groups) > MAX_TESTED_GROUPS:
                     is_crowded = True
                     continue
@@ -176,22 +179,21 @@ def _offer_members(
                 continue
             row = library.rows[position]
             if is_allowed(sink, row):
+                sieve.debts[query] += MEMBER_COST
                 xy = _common_bits(sieve.words[query], words[row])
                 value = score(formula, xy, queries.counts[query], library.counts[position])
                 if value >= sink.floors[query]:
                     accept(sink, query, row, value)
 
 
-def _sift(
-    sieve: Sieve, sink: Search, formula: KernelFormula, library: Planes, queries: Queries, blocks: Array, share: int
-) -> int:
+def _sift(sieve: Sieve, sink: Search, formula: KernelFormula, library: Planes, queries: Queries, blocks: Array) -> int:
     """List the queries that are `unsettled` in the first of `blocks`, and return their number.
 
     On coming to a band, it offers the hits of all other queries in all its blocks. So a band must come only once.
     """
     band, block = divmod(blocks[0], BAND_BLOCKS)
     if band != sieve.band[0]:
-        n_entries = _scan_unions(sieve, sink, formula, library, queries, blocks, share)
+        n_entries = _scan_unions(sieve, sink, formula, library, queries, blocks)
         n_entries = _test_sketches(sieve, n_entries, band * BAND_ROWS)
         _offer_members(sieve, n_entries, sink, formula, library, queries, band * BAND_ROWS)
     n_unsettled = 0
@@ -201,7 +203,7 @@ def _sift(
     return n_unsettled
 
 
-sift = by_type({Sieve: _sift}, lambda sieve, sink, formula, library, queries, blocks, share: len(queries.counts))
+sift = by_type({Sieve: _sift}, lambda sieve, sink, formula, library, queries, blocks: len(queries.counts))
 unsettled = by_type({Sieve: lambda sieve, at: sieve.unsettled[at]}, lambda sieve, at: at)
 # The most hits that one query can have in one step of `scan`.
 most_hits = by_type({Sieve: lambda sieve: MOST_HITS}, lambda sieve: LANES)

@@ -270,14 +270,13 @@ def any_lane(_: Any, counter: Any, limit: Any, below: Any) -> Typed:
 
 @intrinsic
 def store_lanes(_: Any, counter: Any, limit: Any, words: Any, start: Any) -> Typed:
-    """Write a plane of the lanes that hold at least `limit`, which fits the counter. Returns how many they are."""
+    """Write a plane of the lanes that hold at least `limit`, which fits the counter."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         emit = Emitter(context, builder)
-        emit.store(lanes := emit.at_least(*args[:2]), emit.address(words, *args[2:]), 0)
-        return emit.call("llvm.vector.reduce.add.v8i64", I64, emit.popcounts(lanes))
+        emit.store(emit.at_least(*args[:2]), emit.address(words, *args[2:]), 0)
 
-    return types.int64(counter, types.int64, words, types.int64), build
+    return types.void(counter, types.int64, words, types.int64), build
 
 
 @intrinsic
