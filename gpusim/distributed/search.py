@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, cycle
+from itertools import chain
 from operator import getitem
 from typing import Any
 
@@ -23,11 +23,11 @@ from ..io import iter_fps, read_fps
 from ..io.saved import is_library, split_library
 from ..metrics import MetricOption, resolve
 from ..neighbors import Neighbors, TopK
-from ..neighbors.arguments import checked_k, checked_threshold, checked_where, n_hits
+from ..neighbors.arguments import checked_k, checked_threshold, checked_where, n_hits, search_operands
 from ..neighbors.parts import as_top_k, floors_of, merge_parts, reversed_search, search_in_turn, stack_queries
-from ..neighbors.search import search_part
+from ..neighbors.search import search_part, search_parts
 from ..rows import Vectors, coerced
-from .tasks import merge_tree, naming, task, worker_slots
+from .tasks import merge_tree, merged_down, naming, task, worker_slots
 
 MIN_PARTS_PER_WORKER = 2  # with fewer, all are searched at once
 # The largest partition of a saved library. It is read into memory only when it is searched against other partitions.
@@ -39,6 +39,7 @@ class Partition:
     rows: Delayed
     name: str  # for messages
     path: str | None = None  # an FPS file that is yet to be read, and so can be streamed
+    slot: int | None = None  # which worker's thread it was persisted for
     where: np.ndarray | None = None  # its share of one search's mask
 
 
@@ -108,15 +109,21 @@ class Library:
     def persist(self, device: DeviceOption = None, *, metric: MetricOption = "tanimoto") -> "Library":
         """The library, read and prepared for `metric` once, and kept on the workers while the result lives."""
         resolve(metric)
-        tasks = []
-        for part, worker in zip(self.partitions, cycle(worker_slots())):
-            # Spread the partitions evenly, since a search waits for the busiest worker. A file's task is created
-            # again under the annotation, so that the same worker reads it.
+        tasks, workers, n_parts = [], worker_slots(), len(self.partitions)
+        # Each thread gets a run of consecutive partitions, which it searches as one task.
+        slots = [index * min(len(workers), n_parts) // n_parts for index in range(n_parts)]
+        for part, worker in zip(self.partitions, map(workers.__getitem__, slots), strict=True):
+            # A file's task is created again under the annotation, so that the same worker reads it.
             with dask.annotate(workers=worker, allow_other_workers=True) if worker else nullcontext():
                 block = task(read_fps, part.path) if part.path else part.rows
                 tasks.append(task(_prepared, block, place=part.name, metric=metric, device=device))
         rows = dask.persist(*tasks, optimize_graph=False)
-        return Library([Partition(kept, part.name) for kept, part in zip(rows, self.partitions, strict=True)])
+        return Library(
+            [
+                Partition(kept, part.name, slot=slot)
+                for kept, part, slot in zip(rows, self.partitions, slots, strict=True)
+            ]
+        )
 
     def ids(self) -> list[Any] | None:
         """Every row's id, brought to the client; None unless every partition has ids."""
@@ -235,19 +242,40 @@ def search_partitions(queries: Any, library: Any | None, where: Any | None = Non
         queries, _ = fingerprinted(queries, sample, ("queries", "library"))
     sent = dask.delayed(coerced(queries, "queries"), traverse=False)
 
-    def searched(parts: list[Partition], floors: Delayed | None) -> list[Delayed]:
-        return [
-            task(_search_file, sent, part.path, floors, where=part.where, **options)
-            if part.path
-            else task(search_part, sent, part.rows, floors, place=part.name, where=part.where, **options)
-            for part in parts
-        ]
+    def searched(run: list[Partition], floors: Delayed | None) -> Delayed:
+        if path := run[0].path:
+            return task(_search_file, sent, path, floors, where=run[0].where, **options)
+        mask = None if where is None else np.concatenate([np.asarray(part.where) for part in run])
+        names = [part.name for part in run]
+        return task(_search_run, sent, [part.rows for part in run], floors, names=names, where=mask, **options)
 
-    if options.get("k") is None or len(parts) < MIN_PARTS_PER_WORKER * n_first:
-        return merge_tree(merge_parts, searched(parts, None)).compute()
-    # Each worker searches one partition first, and the best of those hits prune the searches of the rest.
-    first = merge_tree(merge_parts, searched(parts[:n_first], None))
-    return merge_tree(merge_parts, [first, *searched(parts[n_first:], task(floors_of, first))]).compute()
+    runs = _runs(parts)
+    if options.get("k") is None or len(runs) < MIN_PARTS_PER_WORKER * n_first:
+        found = [searched(run, None) for run in runs]
+    else:  # Each worker searches one partition first, and the best of those hits prune the searches of the rest.
+        first = merge_tree(merge_parts, [searched(run, None) for run in runs[:n_first]])
+        floors = task(floors_of, first)
+        found = [first, *(searched(run, floors) for run in runs[n_first:])]
+    return merge_parts(dask.compute(*merged_down(merge_parts, found), optimize_graph=False))
+
+
+def _runs(parts: list[Partition]) -> list[list[Partition]]:
+    """The partitions of each task: one, or those that were persisted together."""
+    runs = [[parts[0]]]
+    for part in parts[1:]:
+        if part.slot is None or part.slot != runs[-1][0].slot:
+            runs.append([])
+        runs[-1].append(part)
+    return runs
+
+
+def _search_run(queries: Any, run: list[Any], floors: Any, names: list[str], **options: Any) -> Neighbors:
+    parts = []
+    for rows, name in zip(run, names, strict=True):
+        with naming(name):
+            parts.append(search_operands(queries, rows, options["metric"]))
+    with naming(names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"):
+        return search_parts(parts, floors, **options)
 
 
 def _library(source: Any) -> Library:

@@ -50,8 +50,13 @@ def task(function: Callable[..., Any], *arguments: Any, place: str = "", **optio
     return dask.delayed(call)(*arguments, dask_key_name=f"{function.__name__.strip('_')}-{uuid4().hex}")
 
 
-def merge_tree(merge: Callable[[list[Any]], Any], parts: list[Delayed]) -> Delayed:
-    """`merge` of all the parts, in their order."""
+def merged_down(merge: Callable[[list[Any]], Any], parts: list[Delayed]) -> list[Delayed]:
+    """The parts, with neighbours merged until few enough are left for one more `merge`."""
     while len(parts) > FAN_IN:
         parts = [task(merge, parts[start : start + FAN_IN]) for start in range(0, len(parts), FAN_IN)]
-    return task(merge, parts)
+    return parts
+
+
+def merge_tree(merge: Callable[[list[Any]], Any], parts: list[Delayed]) -> Delayed:
+    """`merge` of all the parts, in their order."""
+    return task(merge, merged_down(merge, parts))

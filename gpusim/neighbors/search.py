@@ -239,21 +239,32 @@ def search_part(
     rows: Any | None,
     floors: np.ndarray | None = None,
     *,
-    k: int | None = None,
-    threshold: float | None = None,
-    where: Any | None = None,
     metric: MetricOption = "tanimoto",
-    device: DeviceOption = None,
+    **options: Any,
 ) -> Neighbors:
     """Search one part of a library, or with None the queries themselves, and return the hits `for_merging`.
 
     With the `floors` of earlier parts, a top k may leave out hits that merging would drop.
     """
+    return search_parts([search_operands(queries, rows, metric)], floors, metric=metric, **options)
+
+
+def search_parts(
+    parts: list[Operands],
+    floors: np.ndarray | None = None,
+    *,
+    k: int | None = None,
+    threshold: float | None = None,
+    where: Any | None = None,
+    metric: MetricOption,
+    device: DeviceOption = None,
+) -> Neighbors:
+    """`search_part` for consecutive parts. Only the hits that remain have their details read."""
     cutoff = -np.inf if threshold is None else checked_threshold(threshold, metric)
-    operands = search_operands(queries, rows, metric)
-    where = checked_where(where, len(operands.y))
-    found = neighbors_of(operands, cutoff, None if k is None else checked_k(k), device, False, floors, where)
-    return for_merging(found, operands.y)
+    parts = [each for each in parts if len(each.y)] or parts[:1]
+    where = checked_where(where, sum(len(each.y) for each in parts))
+    found = _neighbors_in_list(parts, cutoff, None if k is None else checked_k(k), device, False, where, floors)
+    return for_merging(found, max((each.y for each in parts), key=lambda rows: rows.fp_type is not None))
 
 
 def _is_in_parts(operands: Operands, device: DeviceOption) -> bool:
@@ -271,15 +282,16 @@ def _neighbors_in_list(
     device: DeviceOption,
     progress: ProgressOption,
     where: Mask,
+    floors: np.ndarray | None = None,
 ) -> Neighbors:
     """The hits in a library that may be a list of containers."""
     if len(parts) == 1:
-        return neighbors_of(parts[0], threshold, k, device, progress, where=where)
+        return neighbors_of(parts[0], threshold, k, device, progress, floors, where)
     details, dtype = listed_details(parts), np.result_type(*(each.dtype for each in parts))
     bare = [each._replace(x=each.x.without_ids(), y=each.y.without_ids(), dtype=dtype) for each in parts]
     with reporting(progress, "search") as advance:
         n_rows = sum(len(each.y) for each in parts)
-        found = _in_turn(bare, n_rows, threshold, k, device, advance, None, where)
+        found = _in_turn(bare, n_rows, threshold, k, device, advance, floors, where)
     return _delivered(replace(found, details=details), parts, device)
 
 
