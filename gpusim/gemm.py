@@ -252,12 +252,12 @@ class Gemm(Engine):
 
     def filter(self, job: Job, cut: Cut) -> Product:
         product = self.tiles(job, FLOAT32, for_search=True)
-        if product.dtype == FLOAT64 or _is_sharp_enough(product, cut):
+        if product.dtype == FLOAT64 or is_sharp_enough(product, cut):
             return product
         return self.tiles(job, FLOAT64, for_search=True)
 
 
-def _is_sharp_enough(product: Product, cut: Cut) -> bool:
+def is_sharp_enough(product: Product, cut: Cut) -> bool:
     """Whether, in a sample, scoring the pairs within the margin of a hit would take less time than the product."""
     n_x, n_y = len(product.job.x), len(product.job.y)
     if n_x * n_y < SAMPLE_COLUMNS or n_y < 4:

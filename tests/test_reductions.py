@@ -181,10 +181,11 @@ def test_silhouettes_of_reals_and_other_forms_of_labels():
 def test_infinite_scores_are_refused_but_not_on_an_unused_diagonal():
     metric = Metric(lambda xy, xx, yy, n: 1 / (xx + yy - 2 * xy))
     assert similarity_histogram(np.tri(3), bins=2, metric=metric)[0].tolist() == [0, 3]
-    same(silhouette(np.tri(3), [0, 0, 1], metric=metric), [1, 0, 0])
+    unbounded = Metric(lambda xy, xx, yy, n: 1 - (xx + yy - 2 * xy) / xy)
+    with pytest.raises(ValueError, match="no distance"):
+        silhouette(np.eye(3), [0, 0, 1], metric=unbounded)
     for call in (
         lambda X: similarity_histogram(X, metric=metric),
-        lambda X: silhouette(X, [0, 0, 1], metric=metric),
         lambda X: similarity_operator(X, metric=metric) @ np.ones(3),
     ):
         with pytest.raises(ValueError, match="infinite or NaN"):

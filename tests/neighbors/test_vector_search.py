@@ -1,4 +1,4 @@
-"""Real vectors through each of the filters: the scan, and the product in bytes."""
+"""Real vectors through each of the filters: the scan, and the products in bytes and in 16 bits."""
 
 import os
 import platform
@@ -24,12 +24,14 @@ same, close = np.testing.assert_array_equal, np.testing.assert_allclose
 
 @pytest.fixture
 def compiled(monkeypatch):
-    """The compiled engine, with scans cut into several steps."""
-    from gpusim.accelerators.cpu import CpuReals, reals
+    """The compiled engine, with scans cut into several steps, and small libraries rounded to bytes."""
+    from gpusim.accelerators.cpu import CpuReals, byte_search, reals
 
     monkeypatch.setenv("GPUSIM_ENGINE", "cpu")
     monkeypatch.setenv("GPUSIM_DEVICE", "cpu")
     monkeypatch.setattr(reals, "MAX_SCAN_VALUES", 50_000)
+    for name, value in ("MIN_ROWS", 256), ("MIN_ROWS_PER_HIT", 16), ("MIN_QUERIES", 13), ("MAX_WASTE", 0.03):
+        monkeypatch.setattr(byte_search, name, value)
     return CpuReals()
 
 
@@ -121,6 +123,21 @@ def test_the_filter_in_bytes_loses_no_hit(compiled, case, metric):
             np.add.at(found, hits[:2], 1)
             same(hits.scores, expected[hits[:2]])
         same(found, expected >= threshold)
+
+
+@pytest.mark.parametrize("metric", REAL_METRICS)
+@pytest.mark.parametrize("case", ["plain", "offset", "outliers", "half steps of 16 bits"])
+def test_the_filter_in_16_bits_stays_within_its_margin(compiled, case, metric):
+    from gpusim.accelerators.cpu.reals import INTEGER_NORM, RoundedProduct
+
+    rows = hard_rows(case).astype(np.float32)
+    if case == "half steps of 16 bits":  # every value is rounded the same way, by nearly half a step
+        rows[:, 1:] = 3626.499
+        rows[:, 0] = np.sqrt(INTEGER_NORM**2 - 76 * 3626.499**2)
+    job = Job(Vectors(rows[:30]), Vectors(rows), False, resolve(metric))
+    tiles = RoundedProduct(job, np.dtype(np.float32), compiled.apply, for_search=True)
+    errors = abs(tiles.scores(slice(3, 30), slice(5, 700)) - brute_force(rows[3:30], rows[5:], metric))
+    assert errors.max() <= tiles.margin < 2e-3
 
 
 @pytest.mark.parametrize(("case", "is_sharp"), [("offset", True), ("outliers", True), ("near duplicates", False)])

@@ -16,16 +16,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...gemm import Gemm, Product
-from ...tiles.engine import Engine
+from ...gemm import Gemm, Product, is_sharp_enough
+from ...tiles.engine import Cut, Engine
 from ...tiles.hits import Best, Emit
-from ...tiles.job import Job
+from ...tiles.job import FLOAT32, FLOAT64, Job
 from ...tiles.stream import Tiles
 from ..counts import OnCounts, counted
 from . import search, steps
 from .byte_search import ByteSearch
 from .matches import MAX_TOTAL
-from .reals import KernelProduct, Scan
+from .reals import KernelProduct, RoundedProduct, Scan
 from .sparse import SparseProduct
 from .tiles import CountPlaneTiles, PlaneTiles, PopcountTiles, is_thin
 
@@ -39,6 +39,13 @@ class CpuReals(Gemm):
         if job.metric.masked:
             return super().product_type(job)
         return Scan if Scan.suits(job) else SparseProduct if SparseProduct.suits(job) else KernelProduct
+
+    def filter(self, job: Job, cut: Cut) -> Product:
+        if RoundedProduct.suits(job):
+            product = RoundedProduct(job, FLOAT32, self.apply, for_search=True)
+            if product.dtype == FLOAT64 or is_sharp_enough(product, cut):
+                return product
+        return super().filter(job, cut)
 
     def top_k(self, job: Job, k: int) -> Best:
         found = ByteSearch.of(job, k)

@@ -216,9 +216,10 @@ def settle(rule: Rule, x: Exact, y: Exact, kept: Kept, least_size: int, hits: Hi
     """
     n_hits = n_scored = 0
     for query in range(len(kept.floors)):
+        if kept.sizes[query] >= least_size:
+            _drop_hopeless(kept, query)
         if kept.sizes[query] < least_size:
             continue
-        _drop_hopeless(kept, query)
         rows, highs, size = kept.candidates[query], kept.highs[query], kept.sizes[query]
         best_rows, best, kept.sizes[query] = kept.rows[query], kept.scores[query], 0
         for root in range(size // 2 - 1, -1, -1):

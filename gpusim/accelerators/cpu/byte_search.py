@@ -22,20 +22,21 @@ from .byte_product import ERROR, HEIGHT, NORM, PANEL, SIZE, STEP, Shift, encode
 from .byte_scan import ROUGH, Exact, Kept, Rounded, Rule, scan, settle
 from .formula import formula_for
 from .real_kernels import readable
-from .reals import MAX_SCANNED_QUERIES, is_plain
+from .reals import is_plain
 from .search import mask_of
 from .simd import aligned_empty
 from .steps import HAS_INTEGER_DOTS
 
-MIN_ROWS, MIN_ROWS_PER_HIT = 256, 16  # a smaller library is not worth rounding
+MIN_ROWS, MIN_QUERIES = 2048, 48  # fewer do not repay rounding the library
+MIN_ROWS_PER_HIT = 512  # each hit brings several candidates, so where hits are denser a finer filter is faster
 # A feature is an outlier if it is this many times as large as the others' mean, and there are few such.
 OUTLIER_SIZE, FEATURES_PER_OUTLIER, MAX_OUTLIERS = 3, 12, 32
 ENCODED_VALUES = 1 << 18  # in one task
 TASK_QUERY_BYTES, TASK_CANDIDATES = 128 << 10, 1 << 18  # a task's queries stay in the second-level cache
 STRIPE_BYTES = 1 << 21  # of the library: less is not worth waking a thread
 STEP_PRODUCTS = 1 << 32  # between two checks for Ctrl-C
-# A large job first tries some queries. If it scores more than this share of pairs in vain, floats filter faster.
-TRIAL_QUERIES, MIN_QUERIES_FOR_TRIAL, MAX_WASTE = 12, 200, 0.03
+# A large job first tries some queries. If it scores more than this share of pairs in vain, a finer filter is faster.
+TRIAL_QUERIES, MIN_QUERIES_FOR_TRIAL, MAX_WASTE = 12, 200, 0.01
 NOT_IN_LIBRARY = -(1 << 62)
 
 
@@ -132,13 +133,12 @@ class ByteSearch:
         metric, library, n_queries = job.metric, cast(Vectors, job.y), len(job.x)
         has_bounds = metric.least_xy is not None or metric.is_distance or (metric.scale_free and not metric.masked)
         is_dense = isinstance(job.x, Vectors) and not job.x.is_sparse and job.x.data.itemsize <= 8 and is_plain(library)
-        if not (has_bounds and is_dense and job.x.device == "cpu") or len(library) < max(
-            MIN_ROWS, MIN_ROWS_PER_HIT * k
-        ):
+        is_long = len(library) >= max(MIN_ROWS, MIN_ROWS_PER_HIT * k)
+        if not (has_bounds and is_dense and is_long and job.x.device == "cpu"):
             return None
-        if n_queries > MAX_SCANNED_QUERIES:
+        if n_queries >= MIN_QUERIES:
             repays = HAS_INTEGER_DOTS
-        else:  # rounding takes as long as several scans, so it waits until a library is seen to be searched again
+        else:  # a library that is searched a second time will likely be searched many times
             repays = not library.is_borrowed and next(library.prepared("scans", lambda _: count())) > 0
         key = "bytes", metric.scale_free
         if not (repays and (rounded := library.prepared(key, partial(_library_of, to_unit=metric.scale_free)))):
@@ -236,10 +236,8 @@ class _Task:
         step = max(1, STEP_PRODUCTS // (length(queries) * job.x.shape[1] * PANEL)) * PANEL
         at = max(self.rows.start, queries.start // PANEL * PANEL * triangle)
         while at < stop:
-            start, at = (
-                at,
-                scan(search.rule, x, search.library.rounded, (at, min(at + step, stop)), own, self.kept, *scratch),
-            )
+            start, end = at, min(at + step, stop)
+            at = scan(search.rule, x, search.library.rounded, (start, end), own, self.kept, *scratch)
             self._settle(self.kept.candidates.shape[1] // 2 if at < stop else 1)
             yield share * (at - start)
 

@@ -1,5 +1,6 @@
 """The plain product of real vectors, with small integers in 16 bits, and kernels that read rows as stored."""
 
+import math
 from functools import cached_property
 from typing import Any, cast
 
@@ -8,7 +9,8 @@ import numpy as np
 from ...gemm import Product, add_up
 from ...rows import Rows, Vectors
 from ...runtime.threads import get_num_threads
-from ...tiles.job import Job, length
+from ...tiles.engine import Apply
+from ...tiles.job import FLOAT32, Job, length
 from ...tiles.sides import FEATURE_CHUNK, Side
 from ...tiles.stream import Shape
 from . import real_kernels
@@ -44,13 +46,12 @@ class KernelProduct(Product):
     side_type = _KernelSide
 
     @cached_property
-    def _has_small_integers(self) -> bool:
-        repays = min(self.x.n_rows, self.y.n_rows) >= MIN_INTEGER_ROWS and self.x.width >= MIN_INTEGER_FEATURES
-        is_dense = not (self.x.rows.is_sparse or self.y.rows.is_sparse)
-        return repays and is_dense and HAS_INTEGER_DOTS and self.precision.largest <= INTEGER_NORM**2
+    def _repays_integers(self) -> bool:
+        is_large = min(self.x.n_rows, self.y.n_rows) >= MIN_INTEGER_ROWS and self.x.width >= MIN_INTEGER_FEATURES
+        return is_large and HAS_INTEGER_DOTS and not self.job.is_sparse
 
     def dots(self, rows: slice, columns: slice, out: Array | None = None) -> Array:
-        if not self._has_small_integers:
+        if not (self._repays_integers and self.precision.largest <= INTEGER_NORM**2):
             return super().dots(rows, columns, out)
         blocks = ((*self.blocks(rows, columns, features), features) for features in self.x.features)
         return add_up(integer_dots(a, b, cast(Array, self.dots_buffer(a, b, features))) for a, b, features in blocks)
@@ -86,6 +87,38 @@ class KernelProduct(Product):
 
     def _gathers_in_place(self) -> bool:
         return all(is_plain(side.rows) and side.exponents is None for side in (self.x, self.y))
+
+
+class RoundedProduct(KernelProduct):
+    """A search's filter in 16 bits. It lets far fewer pairs pass than bytes do, which tells where hits are many."""
+
+    def __init__(self, job: Job, dtype: np.dtype, apply: Apply, for_search: bool = False) -> None:
+        super().__init__(job, dtype, apply, for_search)
+        self.rounds = self.precision.work == FLOAT32 and self._repays_integers
+        if self.rounds:
+            # Rounding moves a row by √width / 2 steps at most. No named score changes over 4 times as fast as a cosine.
+            cosine_error = 1.01 * math.sqrt(self.x.width) / INTEGER_NORM
+            self.margin += cosine_error if job.metric.scale_free else 4 * cosine_error
+            self.x_scales, self.y_scales = self._scales(self.xx), self._scales(self.yy)
+
+    def _scales(self, norms: Array) -> Array:
+        steps = np.sqrt(norms) / INTEGER_NORM
+        return np.stack([steps, np.full_like(steps, 1 / INTEGER_NORM) if self.metric.scale_free else steps])
+
+    @staticmethod
+    def suits(job: Job) -> bool:
+        is_dense = not job.is_sparse and job.x.shape[1] <= FEATURE_CHUNK
+        return is_dense and job.metric.bounded and not job.metric.masked and not Scan.suits(job)
+
+    def write(self, rows: slice, columns: slice, out: Array) -> None:
+        if not self.rounds:
+            return super().write(rows, columns, out)
+        a, b = self.blocks(rows, columns, features := self.x.features[0])
+        xy = out if self.metric.scale_free else cast(Array, self.dots_buffer(a, b, features))
+        integer_dots(a, b, xy, self.x_scales[:, rows], self.y_scales[:, columns])
+        if xy is not out:  # the product of unit rows is their cosine already
+            self.apply(self.metric, xy, self.xx[rows], self.yy[columns], self.n_features, out)
+        return None
 
 
 class Scan(KernelProduct):

@@ -1,8 +1,9 @@
 """Steps of the plain path, compiled: mirroring a tile, applying the formula, and a product in 16-bit integers.
 
 AVX2 and AVX-512 VNNI processors multiply 16-bit integers up to twice as fast as float32. That product is exact for
-small integers, such as counts. A *panel* holds as many rows of `b` as fill two SIMD vectors, stored
-as [feature pair][row][2], so that one instruction multiplies two features of many rows and adds the products.
+small integers, such as counts, and a close filter for rounded reals. A *panel* holds as many rows of `b` as fill two
+SIMD vectors, stored as [feature pair][row][2], so that one instruction multiplies two features of many rows and
+adds the products.
 """
 
 from typing import Any
@@ -30,13 +31,14 @@ PANEL = 2 * LANES
 BLOCK_BYTES = 192 << 10
 AHEAD_BYTES = 4096
 INTEGER_NORM = 32_000
+STEP, UNIT = range(2)  # a row is rounded to whole steps, and a step counts as one unit in the product
 
 Array = np.ndarray
 
 
 @intrinsic
-def _multiply_panel(_: Any, strip: Any, panel: Any, out: Any, stride: Any) -> Typed:
-    """Multiply `HEIGHT` rows by a panel into `out`. An int32 holds two features."""
+def _multiply_panel(_: Any, strip: Any, panel: Any, out: Any, stride: Any, a_units: Any, b_units: Any) -> Typed:
+    """Multiply `HEIGHT` rows by a panel into `out`, times both rows' units. An int32 holds two features."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         emit, pairs, shorts = (Emitter(context, builder), ir.VectorType(I32, LANES), ir.VectorType(I16, 2 * LANES))
@@ -56,28 +58,32 @@ def _multiply_panel(_: Any, strip: Any, panel: Any, out: Any, stride: Any) -> Ty
                     products = builder.call(multiply_add, [pair, columns[at]])
                     builder.store(builder.add(builder.load(totals[row, at]), products), totals[row, at])
         for (row, at), total in totals.items():
-            dots = builder.sitofp(builder.load(total), reals)
+            down = emit.splat(builder.load(emit.address(a_units, args[4], I64(row))), reals)
+            across = emit.load(emit.address(b_units, args[5], I64(0)), at, reals)
+            dots = builder.fmul(builder.fmul(builder.sitofp(builder.load(total), reals), down), across)
             emit.store(dots, emit.address(out, args[2], builder.mul(args[3], I64(row))), at)
 
-    return types.void(strip, panel, out, types.int64), build
+    return types.void(strip, panel, out, types.int64, a_units, b_units), build
 
 
 @helper
-def _to_shorts(values: Array, shorts: Array) -> None:
+def _to_shorts(values: Array, step: np.floating, shorts: Array) -> None:
     for at in range(0, len(values), LINE_BYTES // values.itemsize):
         prefetch_l2(values, at + AHEAD_BYTES // values.itemsize)
+    inverse = np.float32(1) / step if step else step
     for at in range(len(values)):
-        shorts[at] = np.int32(values[at])
+        shorts[at] = np.int32(np.rint(values[at] * inverse))
 
 
 @Kernel
-def _multiply(a: Array, b: Array, shorts: Array, pairs: Array, panels: Array, edge: Array, out: Array) -> None:
+def _multiply(a: Array, b: Array, scales: tuple[Array, Array], scratch: tuple[Array, ...], out: Array) -> None:
+    (a_scales, b_scales), (shorts, pairs, panels, edge) = scales, scratch
     n_a, n_b, block = len(a), len(b), len(panels) * PANEL
     for row in range(n_a):
-        _to_shorts(a[row], shorts[row])
+        _to_shorts(a[row], a_scales[STEP, row], shorts[row])
     for start in range(0, n_b, block):
         for column in range(min(block, n_b - start)):
-            _to_shorts(b[start + column], shorts[-1])
+            _to_shorts(b[start + column], b_scales[STEP, start + column], shorts[-1])
             panel, rounded = panels[column // PANEL, column % PANEL :], pairs[-1]
             for pair in range(len(rounded)):
                 panel[np.uint64(pair * PANEL)] = rounded[pair]
@@ -87,19 +93,22 @@ def _multiply(a: Array, b: Array, shorts: Array, pairs: Array, panels: Array, ed
                 panel, width = panels[np.uint64(left - start) // np.uint64(PANEL)], min(PANEL, n_b - left)
                 is_whole, corner = height == HEIGHT and width == PANEL, out[top * n_b + left :]
                 target, stride = (corner, n_b) if is_whole else (edge, PANEL)
-                _multiply_panel(strip, panel, target, stride)
+                _multiply_panel(strip, panel, target, stride, a_scales[UNIT, top:], b_scales[UNIT, left:])
                 for row in range(0 if is_whole else height):
                     for column in range(width):
                         corner[row * n_b + column] = edge[row * PANEL + column]
 
 
-def integer_dots(a: Array, b: Array, out: Array) -> Array:
-    """`out`, set to a @ b.T, for rows of whole numbers whose norms are at most `INTEGER_NORM`."""
+def integer_dots(a: Array, b: Array, out: Array, a_scales: Array | float = 1, b_scales: Array | float = 1) -> Array:
+    """`out`, set to a @ b.T. The scales hold each row's `STEP` and `UNIT`. No norm is over `INTEGER_NORM` steps."""
+    scales = np.zeros((2, len(a) + HEIGHT), out.dtype), np.zeros((2, len(b) + PANEL), out.dtype)
+    scales[0][:, : len(a)], scales[1][:, : len(b)] = a_scales, b_scales
     n_pairs = -(-a.shape[1] // 2)
     shorts = np.zeros((len(a) + HEIGHT, 2 * n_pairs), np.int16)  # the last row holds each of b's in turn
     n_panels = max(1, BLOCK_BYTES // (4 * n_pairs * PANEL))
     panels = aligned_empty(n_panels * n_pairs * PANEL, np.int32).reshape(n_panels, -1)
-    _multiply(a, b, shorts, shorts.view(np.int32), panels, np.empty(HEIGHT * PANEL, out.dtype), out.reshape(-1))
+    scratch = shorts, shorts.view(np.int32), panels, np.empty(HEIGHT * PANEL, out.dtype)
+    _multiply(a, b, scales, scratch, out.reshape(-1))
     return out
 
 
