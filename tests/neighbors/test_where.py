@@ -109,8 +109,9 @@ def test_hits_keep_their_ids_and_the_mask_is_left_alone(kernels):
     assert mask.flags.writeable
 
 
-def test_a_row_left_out_may_have_no_finite_score(kernels):
-    odds = Metric(lambda xy, xx, yy, n: xy / (xx + yy - 2 * xy))
+@pytest.mark.parametrize("offset", [0, 2], ids=["x over 0", "0 over 0"])
+def test_a_row_left_out_may_have_no_finite_score(kernels, offset):
+    odds = Metric(lambda xy, xx, yy, n: (xy - offset) / (xx + yy - 2 * xy))
     assert gpusim.top_k([[1, 1, 0]], np.tri(3), k=1, metric=odds, where=[True, False, True]).indices == [[2]]
 
 

@@ -20,7 +20,7 @@ from .sieve import NO_SIEVE, NoSieve, Sieve, most_hits, sift, unsettled
 from .simd import LANES, LINE_BYTES, PLANE_WORDS, by_type, lowest_bit, without_lowest_bit
 from .sinks import UNREACHABLE, Heaps, OverThreshold, Search, accept, count_range, is_allowed, needed_count
 
-MIN_QUERIES_TO_CLOSE = 32
+MIN_QUERIES_TO_CLOSE = 16
 
 
 class Matrix(NamedTuple):
@@ -59,21 +59,19 @@ def _raise_nearest(sink: Nearest, formula: KernelFormula, library: Planes, queri
         nearest[lane] = max(nearest[lane], score(formula, common[lane], xx, yy[lane]))
 
 
-def _allows_any(sink: Search, library: Planes, start: int, stop: int, n_queries: int) -> bool:
-    """Whether the block has an allowed row. If enough queries will scan it, close the other lanes too."""
+def _close_lanes(sink: Search, library: Planes, start: int, stop: int, n_queries: int) -> bool:
+    """Close the block's lanes that are not allowed, if enough queries will scan it. Returns whether any is open."""
     if not len(sink.allowed):
         return True
-    found = False
+    any_open = False
     for word in range(PLANE_WORDS):
-        lanes = np.uint64(0)
-        for position in range(start + 64 * word, min(start + 64 * word + 64, stop)):
-            lanes |= np.uint64(is_allowed(sink, library.rows[position])) << np.uint64(position % 64)
-            if n_queries < MIN_QUERIES_TO_CLOSE and lanes:
-                for each in range(PLANE_WORDS):
-                    sink.open[each] = ~np.uint64(0)
-                return True
-        sink.open[word], found = lanes, found or lanes != 0
-    return found
+        lanes = ~np.uint64(0)
+        if n_queries >= MIN_QUERIES_TO_CLOSE:
+            lanes = np.uint64(0)
+            for position in range(start + 64 * word, min(start + 64 * word + 64, stop)):
+                lanes |= np.uint64(is_allowed(sink, library.rows[position])) << np.uint64(position % 64)
+        sink.open[word], any_open = lanes, any_open or bool(lanes)
+    return any_open
 
 
 @helper
@@ -131,8 +129,8 @@ least_count = by_type({OverThreshold: needed_count, Heaps: needed_count}, otherw
 has_room = by_type(
     {OverThreshold: lambda sink, n_hits: sink.size[0] + n_hits <= len(sink.rows)}, otherwise=lambda sink, n_hits: True
 )
-allows_any = by_type(
-    {OverThreshold: _allows_any, Heaps: _allows_any}, otherwise=lambda sink, library, start, stop, n_queries: True
+close_lanes = by_type(
+    {OverThreshold: _close_lanes, Heaps: _close_lanes}, otherwise=lambda sink, library, start, stop, n_queries: True
 )
 
 
@@ -174,7 +172,7 @@ def scan(
             block, coming = blocks[step], blocks[(step + 1) % len(blocks)]
             start, stop = block * LANES, min((block + 1) * LANES, len(library.rows))
             n_unsettled = sift(sieve, sink, formula, library, queries, blocks[step:])
-            if not (n_unsettled and allows_any(sink, library, start, stop, n_unsettled)):
+            if not (n_unsettled and close_lanes(sink, library, start, stop, n_unsettled)):
                 continue
             yy, share = (
                 count_range(library, start, LANES),
