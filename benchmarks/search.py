@@ -150,7 +150,7 @@ def at_scale(options: Options) -> Iterator[Row]:
         ("Butina at 0.65, all {} Morgan", len(rows), clusters, {"threshold": 0.65}, 3),
     ):
         ours = from_bytes(function, rows[:n_rows], **cut)
-        for warm_up in (small := from_bytes(function, rows[:100_000], **cut)), without_groups(small):
+        for warm_up in (small := from_bytes(function, rows[:200_000], **cut)), without_groups(small):
             warm_up()
         (seconds, found), (plain, expected) = (median_time(each, 0) for each in (ours, without_groups(ours)))
         assert np.array_equal(found, expected)

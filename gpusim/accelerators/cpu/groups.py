@@ -25,7 +25,7 @@ from .simd import LANES, PLANE_WORDS, SKETCH_WORDS, aligned_empty
 GROUP_ROWS = BAND_BLOCKS = PLANE_WORDS  # so one word of a plane of unions stands for one block of rows
 BAND_ROWS = BAND_BLOCKS * LANES
 MAX_DENSITY = 0.1  # in fuller rows, a union has most bits
-MIN_ROWS = 16 * BAND_ROWS  # in fewer, a band mixes too many numbers of set bits
+MIN_ROWS = 40 * BAND_ROWS  # among fewer, groups are too loose to pay at a low threshold
 REPAYING_QUERIES = 1 << 15  # for fewer, making the groups may take a tenth as long as the search
 KEY_BITS, SAMPLE_ROWS = 46, 2048
 NEAR_COUNTS = np.array(sorted(range(-6, 7), key=abs))  # differences in the number of set bits
