@@ -5,6 +5,7 @@ from typing import Any
 import lazy_loader
 
 from .data.container import Container as _Container
+from .old_pickles import register_moved_modules as _register_moved_modules
 from .runtime.threads import no_fork as _no_fork
 
 __version__ = "0.1.0"
@@ -36,3 +37,4 @@ def _prepare(*arguments: Any) -> None:
 
 # `save` and `prepare` need layers above the containers, so they are connected here, and no import points up.
 _Container._write_library, _Container._prepare = _write_library, _prepare
+_register_moved_modules()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import backend
+from .. import backend, old_pickles
 from ..backend import Array, MaybeNone
 from ..data.arrays import new_csr
 from ..engines import Hits
@@ -88,8 +88,10 @@ class TopK(tuple[Array, Array]):
     _exact_scores: Array  # float64, so that a distance is rounded only once
 
     def __new__(
-        cls, indices: Array, exact: Array, dtype: np.dtype, n_library: int, details: Details, metric: Metric
+        cls, indices: Array, exact: Array, dtype: np.dtype, n_library: int, details: Any, metric: Metric | None = None
     ) -> "TopK":
+        if metric is None:  # from an old pickle
+            details, metric = Details(**old_pickles.details_fields(details)), Metric(old_pickles.unrecorded)
         scores = exact
         if dtype != exact.dtype or metric.is_distance:
             with backend.place("auto", exact).active():
@@ -177,6 +179,11 @@ class Neighbors:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"details": self.details.only(self.indices)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "id_of_index" in state:  # from an old pickle
+            state["details"] = Details(**old_pickles.details_fields(state.pop("id_of_index")))
+        vars(self).update(state)
 
     def __len__(self) -> int:
         return self.shape[0]
