@@ -12,12 +12,13 @@ from .backend import Array, DeviceOption
 from .data.arrays import canonical_csr
 from .data.container import Container
 from .data.fp_types import require_one_type
+from .data.frames import require_matching_indexes
 from .fingerprints import CountFingerprints, Fingerprints
 from .fingerprints.molecules import fingerprinted
 from .metrics import METRICS, Metric, MetricOption, resolve_similarity
 from .pair_sums import ARRAY_TILE, Pairing, paired_scores, plain_score
 from .rows import Vectors, as_numbers, as_operands, score_dtype
-from .rows.mistakes import BEST_OF_WHITE, refuse_white_mask
+from .rows.mistakes import BEST_OF_WHITE, refuse_shuffled_features, refuse_white_mask
 from .runtime.threads import spans
 from .tiles.job import FLOAT64
 
@@ -33,8 +34,11 @@ def is_dense(numbers: Any) -> bool:
 
 def both_as_numbers(X: Any, Y: Any, names: tuple[str, str]) -> tuple[Any, Any]:
     require_one_type(getattr(X, "fp_type", None), getattr(Y, "fp_type", None), names)
-    X, Y = fingerprinted(X, Y, names)
-    return as_numbers(X, names[0]), as_numbers(Y, names[1])
+    refuse_shuffled_features(X, Y, names)
+    x, y = map(as_numbers, fingerprinted(X, Y, names), names)
+    if x.ndim == y.ndim:  # otherwise one index is of rows, and the other of features
+        require_matching_indexes({names[0]: X, names[1]: Y})
+    return x, y
 
 
 def _outer_shapes(shapes: list[Shape], axes: Shape, names: tuple[str, str]) -> list[Shape]:
@@ -64,11 +68,8 @@ def _as_matrix(numbers: Any, shape: Shape, axes: Shape, name: str) -> Any:
 def _as_rows(x: Any, y: Any, metric: Metric, names: tuple[str, str]) -> tuple[Container, Container, Metric]:
     if is_dense(x) and is_dense(y):  # packing would take as long as scoring
         return Vectors.borrowed(x, names[0]), Vectors.borrowed(y, names[1]), metric
-    if (
-        (isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints))
-        and metric.on_values
-        and not metric.masked
-    ):
+    has_counts = isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints)
+    if has_counts and metric.on_values and not metric.masked:
         return *as_operands(x, y, METRICS["tanimoto"], names)[:2], metric  # their sums need no sparse copy
     x, y = (
         rows if isinstance(rows, Container) else Vectors.borrowed(rows, name)
@@ -116,7 +117,7 @@ def score_pairs(
 
 
 def _check_masks(given: tuple[Any, Any], numbers: tuple[Any, Any], metric: Metric, names: tuple[str, str]) -> None:
-    """For scores under `BEST_OF_WHITE`. Looking only then spares other calls a second pass over their arrays."""
+    """Refuse a mask of 0 and 255. Only scores under `BEST_OF_WHITE` need this second pass over the arrays."""
     x, y = (whole if isinstance(whole, Vectors) else side for whole, side in zip(given, numbers, strict=True))
     refuse_white_mask((x, y), metric, names)
 
@@ -129,8 +130,9 @@ def paired_similarity(
     Parameters
     ----------
     X, Y : arrays of any shape, or any rows that `pairwise_similarity` takes
-        They must agree along `axis`. The other axes broadcast, and are the result's.
-    metric : str, Tversky or Metric
+        They must agree along `axis`. The other axes broadcast, and are the result's. Rows pair by position, so two
+        pandas objects whose indexes differ are an error.
+    metric : a similarity, as for `pairwise_similarity`
     axis : int, tuple of int or None
         The axes that make up one vector. None gives one score for two whole arrays.
 

@@ -4,9 +4,12 @@ import errno
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy.sparse import csr_array
 from scipy.spatial.distance import pdist, squareform
@@ -194,3 +197,54 @@ def test_scikit_learn_takes_every_sparse_matrix_that_gpusim_gives():
 def test_indices_too_large_for_32_bits_are_kept():
     wide = csr_array(([3], [2**31], [0, 1]), shape=(1, 2**32))
     assert gpusim.CountFingerprints.from_dense(wide).to_scipy().indices.tolist() == [2**31]
+
+
+FRAME = pd.DataFrame([[1.0, 0, 2], [0, 3, 1], [2, 2, 0], [5, 1, 1]], index=list("abcd"), columns=list("xyz"))
+FLAGS = pd.Series([True, True, False, False], FRAME.index)
+
+
+@pytest.mark.parametrize(
+    ("call", "values"),
+    [
+        (lambda other: gpusim.paired_similarity(FRAME, other), FRAME),
+        (lambda other: gpusim.paired_similarity(FRAME["x"], other), FRAME["y"]),
+        (lambda other: gpusim.cosine(FRAME["x"], other), FRAME["y"]),
+        (lambda other: gpusim.continuous_dice(FLAGS, other), FRAME["y"]),
+        (lambda other: gpusim.silhouette(FRAME, other), FLAGS),
+        (lambda other: gpusim.medoids(FRAME, other), FLAGS),
+        (lambda other: gpusim.top_k(FRAME, k=1, where=other).indices, FLAGS),
+        (lambda other: gpusim.threshold_search([1, 1, 1], FRAME, threshold=0, where=other).indices, FLAGS),
+    ],
+)
+def test_pandas_objects_with_other_indexes_are_not_paired(call, values):
+    np.testing.assert_array_equal(call(values), call(values.to_numpy()))
+    np.testing.assert_array_equal(call(values.reset_index(drop=True)), call(values))
+    for other in values[::-1], values.set_axis(list("abce")):
+        with pytest.raises(ValueError, match=r"different (pandas indexes|orders)"):
+            call(other)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        gpusim.silhouette,
+        gpusim.medoids,
+        lambda rows, where: gpusim.top_k([1, 1, 1], rows, k=1, where=where).indices,
+        lambda rows, where: gpusim.threshold_search([1, 1, 1], [rows[:1], rows[1:]], threshold=0, where=where).indices,
+    ],
+)
+def test_an_index_of_the_ids_in_another_order_is_refused(call):
+    rows = gpusim.Vectors(FRAME, ids=FRAME.index)
+    np.testing.assert_array_equal(call(rows, FLAGS), call(rows, FLAGS.to_numpy()))
+    with pytest.raises(ValueError, match="has the rows' ids in another order"):
+        call(rows, FLAGS[::-1])
+
+
+@pytest.mark.parametrize("function", [gpusim.pairwise_similarity, gpusim.paired_similarity, partial(gpusim.top_k, k=1)])
+def test_features_in_another_order_are_refused(function):
+    shuffled = FRAME[list("zxy")]
+    for other in shuffled, shuffled.iloc[0], pl.from_pandas(shuffled), pa.table(dict(shuffled)):
+        with pytest.raises(ValueError, match="name the same features in different orders"):
+            function(FRAME, other)
+    for other in FRAME.iloc[0], FRAME.set_axis(list("uvw"), axis=1):
+        np.testing.assert_array_equal(function(FRAME, other), function(FRAME.to_numpy(), other.to_numpy()))

@@ -1,7 +1,6 @@
 """Clusterings in any accepted form (label vectors, label images, lists of clusters), as codes of the same items."""
 
 from collections.abc import Iterable, Mapping, Set
-from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -139,31 +138,6 @@ def _vector_or_clusters(clustering: Any, name: str) -> Any:
     return clustering
 
 
-def _same_keys(first: Any, second: Any) -> bool:
-    return first.equals(second) or (first.dtype != second.dtype and first.astype(object).equals(second.astype(object)))
-
-
-def require_matching_indexes(columns: Mapping[str, Any], unindexed: str = "to_numpy()") -> None:
-    """Refuse pandas columns, given by name, whose items would pair one way by position and another by index.
-
-    The default index, 0 to n − 1, names no items, so it goes with any other but a shuffled copy of itself.
-    """
-    indexed = {name: one for name, one in columns.items() if hasattr(getattr(one, "index", None), "is_unique")}
-    indexes = {name: one.index for name, one in indexed.items()}
-    if len(set(map(len, indexes.values()))) != 1 or all(starmap(_same_keys, pairwise(indexes.values()))):
-        return  # unequal lengths have an error of their own
-    default = next(iter(indexed.values())).reset_index(drop=True).index
-    keyed = [name for name, index in indexes.items() if not _same_keys(index, default)]
-    if all(indexes[name].is_unique and set(indexes[name]) == set(default) for name in keyed):
-        keyed = list(indexes)
-    for first, second in pairwise(keyed):
-        if not _same_keys(indexes[first], indexes[second]):
-            raise ValueError(
-                f"{first} and {second} have different pandas indexes. To pair the items whose keys are in both, pass "
-                f'{first}.align({second}, join="inner", axis=0); to pair them by position, pass {second}.{unindexed}'
-            )
-
-
 def _pandas_masks(clusters: Iterable[Any], name: str) -> dict[str, Any]:
     """The boolean columns in a list of clusters. Unlike the list's own index, theirs are of the items."""
     numbered = enumerate(clusters)
@@ -192,7 +166,7 @@ def _read_forms(clusterings: Mapping[str, Clustering]) -> dict[str, Any]:
             columns[name] = clusterings[name]
         elif one.mask_lengths():
             columns |= _pandas_masks(given[name], name)
-    require_matching_indexes(columns)
+    frames.require_matching_indexes(columns)
     if all(isinstance(one, ClusterList) for one in read.values()) and _are_nested_images(arrays):
         name = next(iter(read))
         raise ValueError(
@@ -279,7 +253,7 @@ def cluster_numbers(labels: Any, n: int, X: Any = None) -> tuple[np.ndarray, int
 
     The rows that a list of clusters leaves out are numbered on from there, each alone.
     """
-    require_matching_indexes({"X": X, "labels": labels})
+    frames.require_matching_indexes({"X": X, "labels": labels})
     encoded = Inputs({"X": np.zeros(n, bool), "labels": labels}, "cpu").codes()[1].compacted()
     numbers, n_clusters = encoded.positions().copy(), encoded.width - encoded.listed
     left_out = np.flatnonzero(numbers == n_clusters)

@@ -186,7 +186,7 @@ class Columns(Mapping[str, np.ndarray]):
         stored = dict(self.stored)
         for name, values in _named(given):
             if values is not None:
-                _refuse_other_order(values, ids, name)
+                refuse_other_order(values, ids, f"the column {name!r}")
                 stored[name] = _own_column(values, f"the column {name!r}", n_rows)
             elif stored.pop(name, None) is None:
                 self[name]  # raises the error
@@ -227,12 +227,12 @@ def _named(given: Any) -> list[tuple[str, Any]]:
     return pairs
 
 
-def _refuse_other_order(values: Any, ids: Ids, name: str) -> None:
+def refuse_other_order(values: Any, ids: Ids, role: str) -> None:
     """Values pair with rows by position, which is not what a pandas index of the same ids in another order says."""
     is_indexed = isinstance(values, getattr(sys.modules.get("pandas"), "Series", ())) and ids is not None
     if is_indexed and (keys := values.index.tolist()) != (names := list(ids or ())) and set(keys) == set(names):
         raise ValueError(
-            f"the index of the column {name!r} has the rows' ids in another order; pass frame.loc[list(rows.ids)] "
+            f"the index of {role} has the rows' ids in another order; pass frame.loc[list(rows.ids)] "
             "to pair them by id, or its .to_numpy() to pair them by position"
         )
 

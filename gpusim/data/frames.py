@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Mapping
 from importlib.util import find_spec
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -111,3 +113,28 @@ def to_numpy(value: Any) -> Any:
     if wrapped.shape[1] == 1 and (only := _column_values(wrapped[:, 0])).ndim > 1:
         return only
     return wrapped.to_numpy()
+
+
+def _same_keys(first: Any, second: Any) -> bool:
+    return first.equals(second) or (first.dtype != second.dtype and first.astype(object).equals(second.astype(object)))
+
+
+def require_matching_indexes(columns: Mapping[str, Any], unindexed: str = "to_numpy()") -> None:
+    """Refuse pandas columns, given by name, whose items would pair one way by position and another by index.
+
+    The default index, 0 to n − 1, names no items, so it goes with any other but a shuffled copy of itself.
+    """
+    indexed = {name: one for name, one in columns.items() if hasattr(getattr(one, "index", None), "is_unique")}
+    indexes = {name: one.index for name, one in indexed.items()}
+    if len(set(map(len, indexes.values()))) != 1 or all(starmap(_same_keys, pairwise(indexes.values()))):
+        return  # unequal lengths have an error of their own
+    default = next(iter(indexed.values())).reset_index(drop=True).index
+    keyed = [name for name, index in indexes.items() if not _same_keys(index, default)]
+    if all(indexes[name].is_unique and set(indexes[name]) == set(default) for name in keyed):
+        keyed = list(indexes)
+    for first, second in pairwise(keyed):
+        if not _same_keys(indexes[first], indexes[second]):
+            raise ValueError(
+                f"{first} and {second} have different pandas indexes. To pair the items whose keys are in both, pass "
+                f'{first}.align({second}, join="inner", axis=0); to pair them by position, pass {second}.{unindexed}'
+            )

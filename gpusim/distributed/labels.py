@@ -11,7 +11,7 @@ import numpy as np
 from .. import backend
 from ..backend import Array
 from ..clusterings import Clustering, Comparison, Label, Table, contingency_table, sum_tables
-from ..clusterings.forms import require_matching_indexes
+from ..data.frames import require_matching_indexes
 from ..neighbors import ButinaClusters
 from .tasks import Delayed, merge_tree, task
 

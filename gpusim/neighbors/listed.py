@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..data.columns import Column, Columns, LazyColumn, as_type
+from ..data.columns import Column, Columns, LazyColumn, as_type, refuse_other_order
 from ..data.container import Container
+from ..data.frames import require_matching_indexes
 from ..data.ids import StoredIds, ids_at
 from ..fingerprints.molecules import fingerprinted
 from ..metrics import MetricOption
 from ..rows import Operands, coerced
-from .arguments import search_operands
+from .arguments import checked_where, search_operands
 from .details import Details
 
 FEW_ROWS = 1024  # joining shorter parts takes less time than searching each
@@ -27,14 +28,23 @@ def listed_operands(queries: Any, library: Any | None, metric: MetricOption) -> 
         if not isinstance(part, kind):
             raise TypeError(f"library[{index}] is a {type(part).__name__}, where library[0] is {kind.__name__}")
     parts: list[Container] = []
-    for is_short, run in groupby(
-        [part for part in library if len(part)] or library[:1], lambda part: len(part) < FEW_ROWS
-    ):
-        following = list(run)
-        parts += [kind.concatenate(following)] if is_short and len(following) > 1 else following
+    not_empty = [part for part in library if len(part)] or library[:1]
+    for is_short, group in groupby(not_empty, lambda part: len(part) < FEW_ROWS):
+        run = list(group)
+        parts += [kind.concatenate(run)] if is_short and len(run) > 1 else run
     like = next((part for part in library if part.fp_type), library[0])
     queries = coerced(fingerprinted(queries, like, ("queries", "library"))[0], "queries")
     return [search_operands(queries, part, metric) for part in parts]
+
+
+def listed_where(where: Any, given: Any, parts: list[Operands]) -> np.ndarray | None:
+    """`checked_where` for the library that was `given`, whose rows a pandas index must not name in another order."""
+    mask = checked_where(where, sum(len(part.y) for part in parts))
+    if hasattr(where, "iloc"):
+        require_matching_indexes({"library": given, "where": where})
+        if type(where.index).__name__ != "RangeIndex":  # a saved library's ids are slow to read
+            refuse_other_order(where, listed_details(parts).ids, "where")
+    return mask
 
 
 def listed_details(parts: list[Operands]) -> Details:
@@ -48,9 +58,8 @@ def listed_details(parts: list[Operands]) -> Details:
         name: _ListedColumn(name, [rows.columns.stored[name] for rows in libraries], starts, column.dtype)
         for name, column in empty.stored.items()
     }
-    return Details(
-        parts[0].x.ids, _ListedIds(all_ids, starts) if len(all_ids) == len(parts) else None, Columns(columns)
-    )
+    ids = _ListedIds(all_ids, starts) if len(all_ids) == len(parts) else None
+    return Details(parts[0].x.ids, ids, Columns(columns))
 
 
 def _by_part(rows: np.ndarray, starts: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:

@@ -14,22 +14,13 @@ from ..metrics import MetricOption
 from ..rows import Operands
 from ..runtime.limits import TooLargeError
 from ..runtime.progress import Advance, ProgressOption, part, reporting
-from .arguments import (
-    Threshold,
-    checked_k,
-    checked_threshold,
-    checked_where,
-    least_score,
-    n_hits,
-    search_operands,
-)
+from .arguments import Threshold, checked_k, checked_threshold, checked_where, least_score, n_hits, search_operands
 from .collect import collect
 from .details import Details
-from .listed import listed_details, listed_operands
+from .listed import listed_details, listed_operands, listed_where
 from .parts import as_top_k, first_of_each, for_merging, search_in_turn, stack_queries, with_arrays
-from .results import Neighbors, TopK, compress
+from .results import Compressed, Neighbors, TopK, compress
 
-Compressed = tuple[Array, Array, Array]  # indptr, indices and scores
 Mask = np.ndarray | None  # a checked `where`
 
 SMALL_K = 256  # past this, the threshold is likely to cut first
@@ -74,7 +65,7 @@ def top_k(
     """
     k = checked_k(k)
     parts = listed_operands(queries, library, metric)
-    operands, where = parts[0], checked_where(where, sum(len(each.y) for each in parts))
+    operands, where = parts[0], listed_where(where, queries if library is None else library, parts)
     if len(parts) > 1 or (operands.is_self and where is not None) or _is_in_parts(operands, device):
         found = _neighbors_in_list(parts, -np.inf, k, device, progress, where)
         return as_top_k(found, n_hits(k, found.shape[1], operands.is_self, where))
@@ -134,7 +125,7 @@ def threshold_search(
     """
     cutoff, k = checked_threshold(threshold, metric), None if k is None else checked_k(k)
     parts = listed_operands(queries, library, metric)
-    where = checked_where(where, sum(len(each.y) for each in parts))
+    where = listed_where(where, queries if library is None else library, parts)
     return _neighbors_in_list(parts, cutoff, k, device, progress, where)
 
 

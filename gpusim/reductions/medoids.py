@@ -10,6 +10,7 @@ import numpy as np
 from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..clusterings import cluster_numbers
+from ..data.columns import refuse_other_order
 from ..engines import Job, Tiles
 from ..fingerprints import Fingerprints
 from ..metrics import MetricOption, resolve
@@ -59,6 +60,7 @@ def medoids(
     operands = as_operands(X, None, resolve(metric))
     operands.metric.require_symmetric("medoids")
     refuse_ready_matrix(operands.x, "medoids")
+    refuse_other_order(labels, operands.x.ids, "labels")
     clusters, n_clusters = cluster_numbers(labels, len(operands.x), X)
     sizes = np.bincount(clusters, minlength=n_clusters)[:n_clusters]
     if not sizes.all():

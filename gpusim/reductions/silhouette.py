@@ -11,6 +11,7 @@ import numpy as np
 from .. import backend, engines
 from ..backend import Array, DeviceOption
 from ..clusterings import by_cluster
+from ..data.columns import refuse_other_order
 from ..engines import Job, Tiles
 from ..metrics import MetricOption, resolve
 from ..rows import as_operands, refuse_ready_matrix
@@ -49,6 +50,7 @@ def silhouette(
     operands = as_operands(X, None, resolve(metric).as_distance())
     operands.metric.require_symmetric("silhouette")
     refuse_ready_matrix(operands.x, "silhouette")
+    refuse_other_order(labels, operands.x.ids, "labels")
     order, sizes = by_cluster(labels, len(operands.x), X)
     if len(sizes) == 1:
         raise ValueError("labels has one cluster, and a silhouette compares a row's own cluster with the others")

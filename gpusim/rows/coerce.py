@@ -15,7 +15,7 @@ from ..fingerprints import CountFingerprints, Fingerprints, bits
 from ..fingerprints.counted import UNFOLDED
 from ..fingerprints.molecules import fingerprinted
 from ..metrics import Metric
-from .mistakes import refuse_white_mask
+from .mistakes import refuse_shuffled_features, refuse_white_mask
 from .vectors import Vectors
 
 Rows = Fingerprints | CountFingerprints | Vectors
@@ -91,11 +91,9 @@ def _as_rows(numbers: Any, name: str, one_row_allowed: bool, max_packed_bytes: f
         return numbers
     if isinstance(numbers, Vectors):  # they score as their array would, so 0 and 1 are packed here too, once
         found = numbers.all_bits or numbers.prepared("bits", _bits_of)
-        return (
-            numbers.as_argument(name, found)
-            if isinstance(found, bool)
-            else found.labelled(numbers.ids, numbers.columns)
-        )
+        if isinstance(found, bool):
+            return numbers.as_argument(name, found)
+        return found.labelled(numbers.ids, numbers.columns)
     if numbers.shape == (0,):
         numbers = numbers.reshape(0, 0)
     elif numbers.ndim == 1 and one_row_allowed:
@@ -140,6 +138,7 @@ def as_operands(
     X: Any, Y: Any | None, metric: Metric, names: tuple[str, str] = ("X", "Y"), max_packed_bytes: float = np.inf
 ) -> Operands:
     """Coerce and check `X` and `Y`; a `Y` of None compares `X` with itself. Dense 0/1 input is packed."""
+    refuse_shuffled_features(X, Y, names)
     X, Y = fingerprinted(X, Y, names)
     given_x = coerced(X, names[0])
     given_y = given_x if Y is None else coerced(Y, names[1])

@@ -1,5 +1,6 @@
 """Arrays that could be scored as they are, but almost surely mean something else. `Vectors(X)` is taken as it is."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -69,3 +70,21 @@ def refuse_ready_matrix(rows: Container, function: str, advice: str = "") -> Non
                     f"or 1 on its diagonal. {function} takes the rows that such a matrix is made from{advice}. If "
                     "these are the rows, pass gpusim.Vectors(X), or a library that gpusim index has made of them"
                 )
+
+
+def _feature_names(value: Any) -> list[Any]:
+    """A frame's column names, or the index of a pandas Series that is one vector. Other input has none."""
+    if isinstance(value, Container) or type(value) is np.ndarray:
+        return []
+    if hasattr(value, "iloc") and value.ndim == 1:
+        return list(value.index) if value.dtype.kind in "biuf" else []
+    return list(value.column_names if hasattr(type(value), "column_names") else getattr(value, "columns", ()))
+
+
+def refuse_shuffled_features(X: Any, Y: Any, names: tuple[str, str]) -> None:
+    """Refuse two frames that name the same features in different orders, since features pair by position."""
+    if (ours := _feature_names(X)) and ours != (theirs := _feature_names(Y)) and Counter(ours) == Counter(theirs):
+        raise ValueError(
+            f"{names[0]} and {names[1]} name the same features in different orders. To pair them by name, put those of "
+            f"{names[1]} in the order of {names[0]}; to pair them by position, pass numpy.asarray({names[1]})"
+        )
