@@ -147,7 +147,7 @@ def copy_package(folder):
 
 
 def test_a_changed_formula_is_not_served_from_the_cache(tmp_path):
-    metrics = copy_package(tmp_path) / "metrics.py"
+    metrics = copy_package(tmp_path) / "metrics/named.py"
     code = COMPILED, "print(gpusim.pairwise_similarity([[1, 1, 0]], [[0, 1, 1]], metric='dice')[0, 0])"
     assert float(run(*code, cwd=tmp_path)) == 0.5
     metrics.write_text(metrics.read_text().replace("ratio(2 * xy, xx + yy)", "ratio(3.0 * xy, xx + yy)"))

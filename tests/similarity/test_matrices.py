@@ -1,5 +1,6 @@
 import traceback
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from scipy.spatial.distance import pdist, squareform
 import gpusim
 from gpusim import Fingerprints, Tversky, gemm, pairwise_distance, pairwise_similarity
 from gpusim.backend import to_host
-from gpusim.metrics import METRICS
+from gpusim.metrics import METRICS, NamedMetric
 from tests.oracle import BIT_METRICS, REAL_METRICS, bit_distances, bit_matrix, exact_matrix, molecules, random_bits
 
 same = np.testing.assert_array_equal
@@ -43,7 +44,20 @@ def test_mirroring_touches_only_its_tile(dtype):
 
 
 def test_the_suite_covers_every_metric():
-    assert set(METRICS) - {"continuous_dice", "jaccard"} <= set(BIT_METRICS)
+    with_tests_of_their_own = {"continuous_dice", "jaccard", "dot", "euclidean"}
+    missing = set(METRICS) - with_tests_of_their_own - set(BIT_METRICS)
+    assert not missing, "list it in BIT_METRICS of tests/oracle.py, and define it in exact_score and bit_matrix there"
+
+
+@pytest.mark.parametrize("page", ["conventions", "cli"])
+def test_the_manual_lists_every_metric(page):
+    text = (Path(__file__).parents[2] / f"docs/{page}.md").read_text(encoding="utf-8").replace('"', "")
+    assert [name for name in METRICS if f"`{name}`" not in text] == []
+
+
+def test_a_misspelt_fact_of_a_named_metric_is_refused():
+    with pytest.raises(TypeError, match="symetric is not an attribute"):
+        NamedMetric("dice", METRICS["dice"].formula, symetric=False)
 
 
 @pytest.mark.parametrize("metric", BIT_METRICS, ids=str)
