@@ -81,19 +81,16 @@ def _multiply(V: Array, transposed: bool, tiles: Tiles) -> Array:
     total = tiles.xp.zeros((len(job.y if transposed else job.x), len(across)), np.result_type(V.dtype, np.float64))
 
     def multiply(rows: slice, columns: slice) -> Callable[[], None]:
-        tiles.require_finite(scores := tiles.scores(rows, columns))
-        parts = []
-        if job.mirrored or not transposed:
-            parts.append((rows, backend.matmul(scores, across[:, columns])))
-        if job.mirrored or transposed:
-            first = max(columns.start, rows.stop) if job.mirrored else columns.start  # past the diagonal's square
-            parts.append(
-                (slice(first, columns.stop), backend.matmul(scores.T, across[:, rows])[first - columns.start :])
-            )
+        wants_rows, wants_columns = job.mirrored or not transposed, job.mirrored or transposed
+        factors = across[:, columns] if wants_rows else None, across[:, rows] if wants_columns else None
+        of_rows, of_columns = tiles.products(rows, columns, *factors)
 
         def add() -> None:
-            for span, part in parts:
-                total[span] += part
+            if wants_rows:
+                total[rows] += of_rows
+            if wants_columns:
+                first = max(columns.start, rows.stop) if job.mirrored else columns.start  # past the diagonal's square
+                total[first : columns.stop] += of_columns[first - columns.start :]
 
         return add
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backend
-from ..backend import Array, Namespace
+from ..backend import Array, MaybeNone, Namespace
 from ..rows import Vectors
 from ..runtime.threads import SharedTasks, get_num_threads, spans
 from .job import Job, length
@@ -79,6 +79,14 @@ class Tiles(ABC):
         """Put the tile's pairs above the diagonal in their places in SciPy's condensed order."""
         scores = backend.move(self.scores(rows, columns), backend.namespace(out))
         store_condensed(out, len(self.job.x), rows, columns, scores)
+
+    def products(
+        self, rows: slice, columns: slice, across: Array | MaybeNone, down: Array | MaybeNone
+    ) -> tuple[Any, Any]:
+        """tile @ across.T and tile.T @ down.T. A product that has no factor is not to be used."""
+        self.require_finite(scores := self.scores(rows, columns))
+        of_rows = None if across is None else backend.matmul(scores, across)
+        return of_rows, None if down is None else backend.matmul(scores.T, down)
 
     @cached_property
     def is_finite(self) -> bool:

@@ -47,6 +47,17 @@ class BitOrder(NamedTuple):
     bit_of_rank: np.ndarray
 
 
+class Teams(NamedTuple):
+    """See `teams`."""
+
+    starts: np.ndarray  # where each class's list begins in the queries' `offsets`
+    counters: np.ndarray  # scratch space: one for each query of a team
+
+
+class NoTeams(NamedTuple):
+    """Each query adds up its own planes."""
+
+
 class Queries(NamedTuple):
     counts: np.ndarray  # int32 popcounts, which are the formula's xx
     n_set: np.ndarray  # the set bits; for count fingerprints, only those of the frequent features
@@ -57,6 +68,7 @@ class Queries(NamedTuple):
     n_words: int  # in a row; or `ENDLESS`, so that no query lists its clear bits
     depth: Constant  # the binary digits of the counter
     matches: Matches | NoMatches
+    teams: Teams | NoTeams = NoTeams()
 
 
 @helper
@@ -174,7 +186,7 @@ def bit_order(frequency: np.ndarray) -> BitOrder:
 
 
 @Kernel
-def _list_planes(
+def list_planes(
     words: Array, rows: Array, lists: PlaneLists, order: BitOrder | None, group: int, ranked: Array
 ) -> None:
     (counts, listed_words, starts, offsets), n_words, end = lists, words.shape[1], 0
@@ -251,7 +263,7 @@ def queries_of(
     starts = np.empty(len(counts) + 1, np.int64)
     offsets = np.empty(len(counts) * (longest + group_size(depth)) + LISTED_AT_ONCE, np.uint32)
     listed_words, ranked = ENDLESS if is_head else n_words, np.empty(n_words, np.uint64)
-    _list_planes(fingerprints.words, rows, (counts, listed_words, starts, offsets), order, group_size(depth), ranked)
+    list_planes(fingerprints.words, rows, (counts, listed_words, starts, offsets), order, group_size(depth), ranked)
     return Queries(counts, counts, starts, offsets, position, triangle, listed_words, constant(depth), NoMatches())
 
 

@@ -14,11 +14,13 @@ from ...runtime.jit import Kernel, helper
 from . import simd
 from .adding import add_up, fetch, share_to_fetch
 from .formula import KernelFormula, score
-from .layout import NO_ROW, Planes, Queries, lists_clear_bits
+from .layout import NO_ROW, Planes, Queries, Teams, lists_clear_bits
 from .matches import Matches, add_tail, most_shared
+from .real_kernels import add_product
 from .sieve import NO_SIEVE, NoSieve, Sieve, most_hits, sift, unsettled
 from .simd import LANES, LINE_BYTES, PLANE_WORDS, by_type, lowest_bit, without_lowest_bit
 from .sinks import UNREACHABLE, Heaps, OverThreshold, Search, accept, count_range, is_allowed, needed_count
+from .teams import add_up_in_team
 
 MIN_QUERIES_TO_CLOSE = 16
 
@@ -34,7 +36,17 @@ class Nearest(NamedTuple):
     scores: np.ndarray  # each position's best score with any query so far
 
 
-Sink = Matrix | Nearest | Search
+class Products(NamedTuple):
+    """A tile times a vector, from either side. The tile's positions start at `left`."""
+
+    left: int
+    across: np.ndarray  # a factor for each position
+    totals: np.ndarray  # of each query
+    down: np.ndarray  # a factor for each query
+    position_totals: np.ndarray
+
+
+Sink = Matrix | Nearest | Products | Search
 # A query; a block's first position; the first and the end of the positions to use; the fewest common bits that a hit
 # needs; and the common bits in each lane.
 Counted = tuple[int, int, int, int, int, Array]
@@ -57,6 +69,19 @@ def _raise_nearest(sink: Nearest, formula: KernelFormula, library: Planes, queri
     xx, yy, nearest = queries.counts[query], library.counts[start:], sink.scores[start:]
     for lane in range(stop - start):
         nearest[lane] = max(nearest[lane], score(formula, common[lane], xx, yy[lane]))
+
+
+def _add_products(sink: Products, formula: KernelFormula, library: Planes, queries: Queries, counted: Counted) -> None:
+    query, start, first, stop, _, common = counted
+    first, stop = max(first, sink.left), min(stop, sink.left + len(sink.across))
+    across, totals = sink.across[first - sink.left :], sink.position_totals[first - sink.left :]
+    xy, xx, yy, factor = common[first - start :], queries.counts[query], library.counts[first:], sink.down[query]
+    total = sink.down.dtype.type(0)
+    for lane in range(stop - first):
+        value = score(formula, xy[lane], xx, yy[lane])
+        total = add_product(total, value, across[lane])
+        totals[lane] += value * factor
+    sink.totals[query] += total
 
 
 def _close_lanes(sink: Search, library: Planes, start: int, stop: int, n_queries: int) -> bool:
@@ -123,8 +148,22 @@ def _any_count(sink: Sink, formula: KernelFormula, yy: tuple[int, int], queries:
     return 0
 
 
+add_up_planes = by_type(
+    {Teams: add_up_in_team},
+    otherwise=lambda teams, planes, block, queries, query, need, most: add_up(
+        planes, block, queries, query, need, most
+    ),
+)
 first_count = by_type({Heaps: _kth_count}, otherwise=lambda sink, common, need, most: need)
-reduce = by_type({Matrix: _write_scores, Nearest: _raise_nearest, OverThreshold: _offer_hits, Heaps: _offer_hits})
+reduce = by_type(
+    {
+        Matrix: _write_scores,
+        Nearest: _raise_nearest,
+        Products: _add_products,
+        OverThreshold: _offer_hits,
+        Heaps: _offer_hits,
+    }
+)
 least_count = by_type({OverThreshold: needed_count, Heaps: needed_count}, otherwise=_any_count)
 has_room = by_type(
     {OverThreshold: lambda sink, n_hits: sink.size[0] + n_hits <= len(sink.rows)}, otherwise=lambda sink, n_hits: True
@@ -137,8 +176,8 @@ close_lanes = by_type(
 @helper
 def _count_common(library: Planes, block: int, queries: Queries, query: int, need: int, common: np.ndarray) -> bool:
     """Set `common` to the bits that the query shares with each row; or return False once none can share `need`."""
-    start = block * LANES
-    may_reach, counter = add_up(library.planes, block, queries, query, need, library.counts[start + LANES - 1])
+    start, most = block * LANES, library.counts[(block + 1) * LANES - 1]
+    may_reach, counter = add_up_planes(queries.teams, library.planes, block, queries, query, need, most)
     if not may_reach:
         return False
     simd.store_counts(counter, common)

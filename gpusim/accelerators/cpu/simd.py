@@ -26,7 +26,7 @@ I1, I8, I16, I32, I64 = map(ir.IntType, (1, 8, 16, 32, 64))
 _PLANE = ir.VectorType(I64, PLANE_WORDS)
 _BYTES, _SHORTS = ir.VectorType(I8, 64), ir.VectorType(I16, 64)
 # Truth tables for AVX-512's three-input logic instruction.
-_PARITY, _MAJORITY = 0x96, 0xE8
+_PARITY, _MAJORITY, _CARRY_GIVEN_SUM = 0x96, 0xE8, 0xD4
 
 
 def has_feature(context: Any, name: str) -> bool:
@@ -125,8 +125,14 @@ class Emitter:
             return self._ternary(_MAJORITY, a, b, c)
         return self.builder.or_(self.builder.and_(a, b), self.builder.and_(self.builder.xor(a, b), c))
 
-    def parity(self, a: Any, b: Any, c: Any) -> Any:
-        return self._ternary(_PARITY, a, b, c) if self.has_avx512 else self.builder.xor(self.builder.xor(a, b), c)
+    def add_three(self, a: Any, b: Any, c: Any) -> tuple[Any, Any]:
+        """The sum and the carry of three planes."""
+        if not self.has_avx512:
+            return self.builder.xor(self.builder.xor(b, c), a), self.majority(b, c, a)
+        total = self._ternary(_PARITY, a, b, c)
+        return total, self._ternary(
+            _CARRY_GIVEN_SUM, b, c, total
+        )  # the instruction overwrote `a`, so this needs no copy
 
     def transposed(self, planes: list[Any]) -> list[Any]:
         """Transpose every square of n × n bits that n planes form, by swapping ever smaller corners."""
@@ -241,9 +247,8 @@ def add_planes(_: Any, counter: Any, words: Any, start: Any, offsets: Any, first
             if not level:
                 offset = builder.zext(builder.load(builder.gep(listed, [I64(next(steps))])), I64)
                 return emit.load(builder.gep(base, [offset]))
-            inputs = carry_into(level - 1), carry_into(level - 1), sums[level - 1]
-            sums[level - 1] = emit.parity(*inputs)
-            return emit.majority(*inputs)
+            sums[level - 1], carry = emit.add_three(sums[level - 1], carry_into(level - 1), carry_into(level - 1))
+            return carry
 
         tree_height = group_size(counter.depth).bit_length() - 1
         carry = carry_into(tree_height)
@@ -252,6 +257,31 @@ def add_planes(_: Any, counter: Any, words: Any, start: Any, offsets: Any, first
         return cgutils.pack_array(builder, sums)
 
     return counter(counter, words, types.int64, offsets, types.int64), build
+
+
+@intrinsic
+def load_counter(_: Any, depth: Any, words: Any) -> Typed:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        emit = Emitter(context, builder)
+        base = emit.address(words, args[1], I64(0))
+        return cgutils.pack_array(builder, [emit.load(base, level * PLANE_WORDS) for level in range(depth.value)])
+
+    return CounterType(depth.value)(depth, words), build
+
+
+@intrinsic
+def add_counter(_: Any, counter: Any, words: Any, subtracts: Any) -> Typed:
+    """Add a counter to the one in `words`, or subtract it. Lanes wrap around."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        emit = Emitter(context, builder)
+        base = emit.address(words, args[1], I64(0))
+        carry = flip = emit.splat(builder.sext(args[2], I64))
+        for level, plane in enumerate(emit.planes(args[0])):
+            total, carry = emit.add_three(emit.load(base, level * PLANE_WORDS), builder.xor(plane, flip), carry)
+            emit.store(total, base, level * PLANE_WORDS)
+
+    return types.void(counter, words, types.boolean), build
 
 
 @intrinsic

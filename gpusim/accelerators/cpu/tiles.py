@@ -1,19 +1,23 @@
 """The `cpu` engine's tiles: from bit planes or, where laying those out would not pay, by popcount."""
 
+from typing import Any
+
 import numpy as np
 
+from ...backend import Array, MaybeNone
 from ...fingerprints import Fingerprints
 from ...runtime.intrinsics import popcount
 from ...runtime.jit import Constant, Kernel, constant
-from ...tiles.job import Job, packed_span, shifted
+from ...tiles.job import Job, length, packed_span, shifted
 from ...tiles.stream import Shape, Tiles, condensed_offset
 from ..counts import counted
 from . import layout
 from .formula import KernelFormula, formula_for, score
 from .layout import MIN_TASK_QUERIES, Queries, share_out
 from .matches import MAX_TOTAL, most_queries
-from .scan import Matrix, scan_blocks
+from .scan import Matrix, Products, scan_blocks
 from .simd import LANES, flat_view, value_of
+from .teams import team_queries, teams_repay
 
 # This much of the library is packed and transposed at a time.
 PANEL_BYTES = 32 << 20
@@ -52,7 +56,7 @@ class PlaneTiles(_BitTiles):
         super().__init__(job, dtype)
         self.longest, mean = layout.list_lengths(packed_span(job.x, slice(0, LANES))[0])
         self.panel_length = LANES * max(1, 8 * PANEL_BYTES // (LANES * max(job.x.shape[1], 256)))
-        self.mirrors = mean > MIRRORED_PLANES
+        self.mirrors, self.has_teams = mean > MIRRORED_PLANES, teams_repay(mean, job.x.shape[1])
 
     def shape(self, in_place: bool = False) -> Shape:
         width = min(len(self.job.y), self.panel_length)
@@ -69,24 +73,44 @@ class PlaneTiles(_BitTiles):
 
     def _queries(self, rows: slice, columns: slice, triangle: bool) -> Queries:
         x, first = packed_span(self.job.x, rows)
+        if self.has_teams:
+            return team_queries(x, shifted(rows, -first), rows.start - self.first, triangle)
         chosen = np.arange(rows.start - first, rows.stop - first)
         return layout.queries_of(x, chosen, None, rows.start - self.first, triangle)
 
-    def _scan(self, rows: slice, columns: slice, out: np.ndarray, offsets: np.ndarray, triangle: bool) -> None:
+    def _scan(self, rows: slice, columns: slice, sink: Matrix | Products, triangle: bool = False) -> None:
+        blocks = np.arange((columns.start - self.first) // LANES, -(-(columns.stop - self.first) // LANES))
+        scan_blocks(self.formula, self.planes, blocks, self._queries(rows, columns, triangle), MATRIX_HEIGHT, sink)
+
+    def _write(self, rows: slice, columns: slice, out: np.ndarray, offsets: np.ndarray, triangle: bool) -> None:
         """Write the pair (row, column) at the row's offset plus the column."""
-        queries, start = self._queries(rows, columns, triangle), self.first
-        sink = Matrix(out, offsets + start, columns.start - start, columns.stop - start)
-        blocks = np.arange(sink.left // LANES, -(-sink.right // LANES))
-        scan_blocks(self.formula, self.planes, blocks, queries, MATRIX_HEIGHT, sink)
+        first = self.first
+        self._scan(rows, columns, Matrix(out, offsets + first, columns.start - first, columns.stop - first), triangle)
+
+    def products(
+        self, rows: slice, columns: slice, across: Array | MaybeNone, down: Array | MaybeNone
+    ) -> tuple[Any, Any]:
+        factors = down if across is None else across
+        if factors.shape[0] > 1 or factors.dtype != self.dtype or not self.is_finite:
+            return super().products(rows, columns, across, down)
+        across, down = (
+            np.zeros(length(span), self.dtype) if given is None else given[0]
+            for span, given in ((columns, across), (rows, down))
+        )
+        sink = Products(columns.start - self.first, across, np.zeros_like(down), down, np.zeros_like(across))
+        self._scan(rows, columns, sink)
+        return sink.totals[:, None], sink.position_totals[:, None]
 
     def write(self, rows: slice, columns: slice, out: np.ndarray) -> None:
         flat, step = flat_view(out)
-        self._scan(rows, columns, flat, np.arange(len(out)) * step - columns.start, False)
+        self._write(rows, columns, flat, np.arange(len(out)) * step - columns.start, False)
 
     def write_condensed(self, rows: slice, columns: slice, out: np.ndarray) -> None:
         if not self.can_write(out):
             return super().write_condensed(rows, columns, out)
-        return self._scan(rows, columns, out, condensed_offset(np.arange(rows.start, rows.stop), len(self.job.x)), True)
+        return self._write(
+            rows, columns, out, condensed_offset(np.arange(rows.start, rows.stop), len(self.job.x)), True
+        )
 
 
 class CountPlaneTiles(PlaneTiles):
