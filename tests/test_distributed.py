@@ -281,3 +281,30 @@ def test_instances_of_objects_that_span_chunks(client):
     check_against_scipy(found, a, b, 0.5)
     with pytest.raises(ValueError, match="leave out ignore="):
         distributed.compare_clusterings(da.from_array(a), b, ignore=0).instances()
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_library_finds_ids_and_reads_columns(client, saved, tmp_path):
+    ids, prices = [*"abcdefga", "h"], np.arange(9.0)
+    rows = gpusim.Fingerprints.from_dense(np.tri(9), ids=ids).with_columns({"price": prices, "name": ids})
+    parts = [rows[:4], rows[4:5], rows[5:]]
+    if saved:
+        for number, part in enumerate(parts):
+            part.save(tmp_path / f"{number}.gpusim")
+        parts = sorted(tmp_path.iterdir())
+    library = distributed.Library(parts)
+    assert library.rows_of(["h", "b", "e", "b"]).tolist() == [8, 1, 4, 1]
+    assert list(library.columns) == ["price", "name"]
+    assert library.columns["name"].tolist() == ids
+    hits = distributed.top_k(rows[8], library, k=2, where=library.columns["price"] < 6)
+    assert hits.to_dict()["price"].tolist() == [5, 4]
+    for call, message in (
+        (lambda: library.rows_of("a"), "2 rows have the id 'a', such as rows 0 and 7"),
+        (lambda: library.rows_of(3), "no row has the id 3; the ids are like 'a'"),
+        (lambda: distributed.Library([rows.without_ids()]).rows_of("a"), "have no ids"),
+        (lambda: distributed.Library([rows, rows.with_columns({"name": None})]).columns, "columns differ"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()
+    with pytest.raises(KeyError, match="no column is named 'cost'"):
+        library.columns["cost"]

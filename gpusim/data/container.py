@@ -10,7 +10,7 @@ from .. import backend
 from ..backend import Array, DeviceOption, Placement, namespace
 from .columns import NO_COLUMNS, Columns
 from .fp_types import require_one_type
-from .ids import Ids, StoredIds, ids_at, look_up, own_ids, row_of_id
+from .ids import Ids, StoredIds, ids_at, listed_ids, look_up, row_of_id
 
 if TYPE_CHECKING:
     from ..metrics import MetricOption
@@ -233,14 +233,11 @@ class Container(metaclass=_ListsPublicNames):
         """
         if self.ids is None:
             raise ValueError("the rows have no ids; give them some with ids=, or index them by number")
-        ids = ids.tolist() if hasattr(ids, "tolist") else ids
-        wanted = [ids] if isinstance(ids, str) or not hasattr(ids, "__iter__") else own_ids(ids) or []
         if isinstance(self.ids, StoredIds):
-            rows = self.ids.find(set(wanted))
-            return look_up(wanted, row_of_id(ids_at(self.ids, rows), rows.tolist()), self.ids)
+            return self.ids.rows_of(ids)
         if self._prepared.get("row of id", [None])[0] is not self.ids:  # views share the cache, but not their ids
             self._prepared["row of id"] = self.ids, row_of_id(self.ids, range(len(self)))
-        return look_up(wanted, self._prepared["row of id"][1], self.ids)
+        return look_up(listed_ids(ids), self._prepared["row of id"][1], self.ids)
 
     @property
     def is_in_parts(self) -> bool:

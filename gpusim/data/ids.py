@@ -25,10 +25,21 @@ class StoredIds(Sequence[Any]):
         """The rows that have any of these ids, ascending."""
         return _scan(self, wanted)
 
+    def rows_of(self, ids: Any) -> np.ndarray:
+        """`Container.rows_of`, which reads only the ids that it finds."""
+        rows = self.find(set(wanted := listed_ids(ids)))
+        return look_up(wanted, row_of_id(self.take(rows), rows.tolist()), self)
+
 
 def own_ids(ids: Iterable[Any] | None) -> Ids:
     """A copy of a user's ids. Iterating over an Arrow column would give Arrow's scalars."""
     return None if ids is None else ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids)
+
+
+def listed_ids(ids: Any) -> Sequence[Any]:
+    """A user's ids, or their one id, as a list."""
+    ids = ids.tolist() if hasattr(ids, "tolist") else ids
+    return [ids] if isinstance(ids, str) or not hasattr(ids, "__iter__") else own_ids(ids) or []
 
 
 def ids_at(ids: Sequence[Any], rows: Array) -> list[Any]:

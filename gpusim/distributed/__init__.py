@@ -10,6 +10,7 @@ for _module in ("dask.array", "distributed"):
     import_extra(_module, "dask", "gpusim.distributed")
 
 from .labels import compare_clusterings  # noqa: E402
-from .search import Library, threshold_search, top_k  # noqa: E402
+from .library import Library  # noqa: E402
+from .search import threshold_search, top_k  # noqa: E402
 
 __all__ = ["Library", "compare_clusterings", "threshold_search", "top_k"]
