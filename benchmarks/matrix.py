@@ -32,7 +32,7 @@ def packed_bits(options: Options) -> Iterator[Row]:
         yield (row := against_numkong(f"Tanimoto, 10k × 10k {name}, float32", x, y, target))
         if kind == "morgan":
             floor = median_time(partial(peers.write_only, (10_000, 10_000), np.float32))[0]
-            yield Row(row.job, row.ours, "writing the output", floor, None)
+            yield Row(row.job, row.ours, "writing the output", floor, 1 / 1.3)
         yield against_numkong(f"Tanimoto, 10k {name} against itself, float32", x, None, target)
 
 

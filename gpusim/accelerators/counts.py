@@ -27,7 +27,7 @@ from ..tiles.engine import Engine
 from ..tiles.job import FLOAT64, MAX_BITS, Job, length
 from ..tiles.stream import Shape, Tiles
 
-SAMPLE_ROWS, SAMPLE_ENTRIES = 8192, 1 << 20
+MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS, SAMPLE_ENTRIES = 2048, 8192, 1 << 20
 MAX_LEVELS = WORD_BITS - 1
 # A level that fewer rows have costs less as a list of those rows than as a bit of every row.
 LEAST_SHARE = 1 / 1024
@@ -53,9 +53,9 @@ def _common_levels(library: CountFingerprints) -> tuple[np.ndarray, np.ndarray, 
     most_bits = BITS_PER_ENTRY * mean_entries
     most_bits *= 2 if len(library) * most_bits // 8 < SMALL_HEAD_BYTES else 1
     most_bits = min(max(most_bits // MIN_BITS, 1) * MIN_BITS, MAX_HEAD_BITS)
-    size = max(1, min(SAMPLE_ROWS, SAMPLE_ENTRIES // mean_entries))
+    size = max(1, min(max(len(library) // 16, MIN_SAMPLE_ROWS), MAX_SAMPLE_ROWS, SAMPLE_ENTRIES // mean_entries))
     if len(library) > size:
-        library = library.without_ids()[np.sort(np.random.default_rng(0).integers(len(library), size=size))]
+        library = library.without_ids()[np.sort(np.random.default_rng(0).choice(len(library), size, replace=False))]
     keys, places, n_rows = np.unique(library.keys, return_inverse=True, return_counts=True)
     common = np.argsort(-n_rows, kind="stable")[:most_bits]
     rank = np.full(len(keys), len(common))

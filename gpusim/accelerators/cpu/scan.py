@@ -213,10 +213,8 @@ def scan(
             n_unsettled = sift(sieve, sink, formula, library, queries, blocks[step:])
             if not (n_unsettled and close_lanes(sink, library, start, stop, n_unsettled)):
                 continue
-            yy, share = (
-                count_range(library, start, LANES),
-                share_to_fetch(library.planes, queries, min(height, n_unsettled)),
-            )
+            yy = count_range(library, start, LANES)
+            share = share_to_fetch(library.planes, queries, min(height, n_unsettled))
             for at in range(top, min(top + height, n_unsettled)):
                 query = unsettled(sieve, at)
                 first = max(start, queries.position + query + 1) if queries.triangle else start

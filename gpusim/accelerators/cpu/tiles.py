@@ -21,7 +21,7 @@ from .teams import team_queries, teams_repay
 
 # This much of the library is packed and transposed at a time.
 PANEL_BYTES = 32 << 20
-# Queries that use a block in turn. More would write to more pages than the cache holds.
+# Queries that use a block in turn: whole teams. More would write to more pages than the cache holds.
 MATRIX_HEIGHT = 32
 IN_PLACE_ENTRIES, CACHED_ENTRIES = 1 << 22, 1 << 19
 # Copying a score across the diagonal costs about as much as adding this many planes.
