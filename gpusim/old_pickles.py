@@ -14,15 +14,23 @@ import numpy as np
 
 State = dict[str, Any]
 
-# For each old module, its place today and the names that pickles take from it.
-MOVED = {
-    "clusterings.dendrograms.curve": ("clusterings.dendrograms", "FowlkesMallowsCurve"),
-    "clusterings.scores.comparison": ("clusterings.comparison", "Comparison"),
-    "clusterings.scores.information": ("clusterings.scores", "Sizes"),
-    "clusterings.scores.matching": ("clusterings.matching", "Matching"),
-    "clusterings.scores.pairs": ("clusterings.scores", "PairCounts"),
-    "clusterings.tables.table": ("clusterings.table", "Margin", "Table"),
-    "symbolic.tracing": ("symbolic", "evaluate"),
+# For each module that is gone, the names that pickles take from it, and where each is today.
+GONE = {
+    "clusterings.dendrograms.curve": {"FowlkesMallowsCurve": "clusterings:FowlkesMallowsCurve"},
+    "clusterings.scores.comparison": {"Comparison": "clusterings:Comparison"},
+    "clusterings.scores.information": {"Sizes": "clusterings.scores:Sizes"},
+    "clusterings.scores.matching": {"Matching": "clusterings:Matching"},
+    "clusterings.scores.pairs": {"PairCounts": "clusterings:PairCounts"},
+    "clusterings.tables.table": {"Margin": "clusterings.table:Margin", "Table": "clusterings:Table"},
+    "symbolic.tracing": {"evaluate": "symbolic:evaluate"},
+}
+# The same for the names that `metrics` no longer has.
+LEFT_METRICS = {
+    "_checkable": "metrics.base:checkable",
+    "_complement": "metrics.named:_complement",
+    "balanced_tversky": "metrics.named:balanced_tversky",
+    "dice_distance": "metrics.named:dice_distance",
+    "tanimoto_distance": "metrics.named:tanimoto_distance",
 }
 # Today's fields of a moved class, from its old ones.
 UPGRADES: dict[str, Callable[[State], State]] = {
@@ -32,16 +40,21 @@ UPGRADES: dict[str, Callable[[State], State]] = {
 
 
 def register_moved_modules() -> None:
-    """Add a stand-in for each old module. Its successor is imported only when a pickle asks for a name."""
-    for old, (new, *names) in MOVED.items():
-        module = sys.modules[f"gpusim.{old}"] = ModuleType(f"gpusim.{old}")
-        vars(module)["__getattr__"] = partial(_find, f"gpusim.{new}", names)
+    """Add a stand-in for each module that is gone."""
+    for name, places in GONE.items():
+        forward(sys.modules.setdefault(f"gpusim.{name}", ModuleType(f"gpusim.{name}")), places)
 
 
-def _find(module: str, names: list[str], name: str) -> Any:
-    if name not in names:
-        raise AttributeError(f"{name!r} is not kept under this module's old name; see {module}")
-    found = getattr(import_module(module), name)
+def forward(module: ModuleType, places: dict[str, str]) -> None:
+    """Let `module` answer to these names. Each is imported only when a pickle asks for it."""
+    vars(module)["__getattr__"] = partial(_find, module.__name__, places)
+
+
+def _find(module: str, places: dict[str, str], name: str) -> Any:
+    if name not in places:
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    place, _, attribute = places[name].partition(":")
+    found = getattr(import_module(f"gpusim.{place}"), attribute)
     if name not in UPGRADES:
         return found
 

@@ -5,6 +5,9 @@ feature count. That lets it run on numbers, on NumPy and CuPy tiles, and on `Sym
 Numba and CUDA kernels. `named` has the built-in formulas and their table, and `base` the `Metric` that holds one.
 """
 
+import sys
+
+from .. import old_pickles
 from ..symbolic import Value
 from .base import ROUNDING_ABOVE_1, Metric
 from .named import (
@@ -47,3 +50,5 @@ __all__ = [
     "tanimoto",
     "tversky",
 ]
+
+old_pickles.forward(sys.modules[__name__], old_pickles.LEFT_METRICS)

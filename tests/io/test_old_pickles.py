@@ -59,6 +59,15 @@ def test_a_transformer_fitted_with_kulczynskis_formula(stored):
     assert graph.toarray()[0] == pytest.approx([0, 1 - (2 / 2 + 2 / 3) / 2, 0, 0])
 
 
+def test_searches_by_each_metric_that_had_also_given_distances(stored):
+    for metric, found in stored("metrics"):
+        expected = gpusim.threshold_search(X[:1], X, threshold=0.1, metric=metric).to_scipy(distance=True)
+        assert np.array_equal(found.to_scipy(distance=True).toarray(), expected.toarray())
+        assert np.array_equal(
+            gpusim.pairwise_distance(X, metric=found.metric), gpusim.pairwise_distance(X, metric=metric)
+        )
+
+
 def test_clusterings(stored):
     comparison, pair_counts, curve = stored("clusterings")
     assert (type(comparison), type(comparison.table)) == (gpusim.Comparison, gpusim.Table)
