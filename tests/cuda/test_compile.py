@@ -42,6 +42,7 @@ def every_kernel():
         formula_kernel(tanimoto.as_distance(), SINGLE, DOUBLE, DOUBLE),
         histogram_kernel(tanimoto, True, np.dtype(np.uint16), np.dtype(np.int32), SINGLE, SINGLE),
         CudaKernel.of("search_bits", tanimoto, False, Keeper="BestHits", BIT_PRODUCT=True, SKETCHED=True),
+        CudaKernel.of("search_groups", tanimoto, Keeper="Batch", BIT_PRODUCT=True, SKETCHED=False, GROUP_ROWS=8),
         CudaKernel.of("search_sums", tanimoto, False, Dot=np.uint32, Keeper="BestHits"),
         CudaKernel.of("count_products", Dot=np.uint64),
         CudaKernel.of("sum_pairs", X=np.float16, Y="Word", TERMS="dots"),

@@ -1,9 +1,8 @@
 """Groups of alike rows, which let a search of sparse bits rule out eight rows for the price of one.
 
-A query has no more bits in common with a row than with the *union* of the row's group. The unions of a *band* of eight
-blocks form one block of planes, so scanning that says which groups of the band may hold a hit. The members of those are
-tested by their *sketches*: a row's words, folded into 512 bits by XOR. Two sketches differ in no more bits than their
-rows do. Only the members that pass this too are read and scored.
+The unions (see `grouping`) of a *band* of eight blocks form one block of planes, so scanning that says which groups of
+the band may hold a hit. The members of those are tested by their *sketches*: a row's words, folded into 512 bits by
+XOR. Two sketches differ in no more bits than their rows do. Only the members that pass this too are read and scored.
 """
 
 import math
@@ -18,6 +17,7 @@ from ...runtime import pricing
 from ...runtime.intrinsics import prefetch_l1
 from ...runtime.jit import Kernel, helper
 from ...runtime.threads import run_tasks, spans
+from ..grouping import KEY_BITS, MIN_ROWS, REPAYING_QUERIES, key_bits
 from . import layout
 from .layout import ROWS_AHEAD, TASK_WORDS, BitOrder, Planes
 from .simd import LANES, PLANE_WORDS, SKETCH_WORDS, aligned_empty
@@ -25,9 +25,6 @@ from .simd import LANES, PLANE_WORDS, SKETCH_WORDS, aligned_empty
 GROUP_ROWS = BAND_BLOCKS = PLANE_WORDS  # so one word of a plane of unions stands for one block of rows
 BAND_ROWS = BAND_BLOCKS * LANES
 MAX_DENSITY = 0.1  # in fuller rows, a union has most bits
-MIN_ROWS = 40 * BAND_ROWS  # among fewer, groups are too loose to pay at a low threshold
-REPAYING_QUERIES = 1 << 15  # for fewer, making the groups may take a tenth as long as the search
-KEY_BITS, SAMPLE_ROWS = 46, 2048
 NEAR_COUNTS = np.array(sorted(range(-6, 7), key=abs))  # differences in the number of set bits
 
 
@@ -80,10 +77,10 @@ def _summarise(words: Array, rows: Array, unions: Array, sketches: Array) -> Non
 
 
 @Kernel
-def _sort_keys(words: Array, counts: Array, key_bits: Array, keys: Array) -> None:
+def _sort_keys(words: Array, counts: Array, chosen: Array, keys: Array) -> None:
     for row in range(len(keys)):
         key, parity = np.int64(counts[row]), np.int64(0)
-        for bit in key_bits:
+        for bit in chosen:
             # In a Gray code, neighbouring keys differ in one bit.
             parity ^= np.int64(words[row, bit // np.uint64(WORD_BITS)] >> bit % np.uint64(WORD_BITS)) & 1
             key = key << 1 | parity
@@ -93,11 +90,9 @@ def _sort_keys(words: Array, counts: Array, key_bits: Array, keys: Array) -> Non
 def _keys_of(fingerprints: Fingerprints) -> np.ndarray:
     """Each row's number of set bits, and then those of its bits that divide the rows most evenly."""
     words, counts, keys = fingerprints.words, layout.counts_of(fingerprints), np.empty(len(fingerprints), np.int64)
-    sample = np.ascontiguousarray(words[:: -(-len(words) // SAMPLE_ROWS)])
-    shares = np.unpackbits(sample.view(np.uint8), axis=1, bitorder="little").mean(axis=0)
-    key_bits = abs(shares - 0.5).argsort(kind="stable")[:KEY_BITS].astype(np.uint64)
+    chosen = key_bits(words)
     tasks = spans(len(words), TASK_WORDS // words.shape[1])
-    run_tasks(lambda rows: _sort_keys(words[rows], counts[rows], key_bits, keys[rows]), tasks)
+    run_tasks(lambda rows: _sort_keys(words[rows], counts[rows], chosen, keys[rows]), tasks)
     return keys
 
 

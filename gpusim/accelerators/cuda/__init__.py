@@ -1,6 +1,7 @@
 """The engines for a GPU, one for each kind of row: small kernels, in kernels/, that CuPy compiles on first use.
 
-`bits`, `counts` and `reals` each lay out one kind of row, and multiply two `sides` of it. What follows a product is
+`bits`, `counts` and `reals` each lay out one kind of row, and multiply two `sides` of it; `groups` shortens a long
+search of bits. What follows a product is
 shared: `search` keeps the hits, and `tiles` applies the formula or counts a histogram. `pairs` sums listed pairs, and
 `labels` counts contingency tables. Every kernel goes through `launch`, and `checks` compares it with NumPy on first
 use. One that fails falls back to the array code that it overrides.
@@ -23,9 +24,14 @@ from ..counts import OnCounts
 from .bits import BitSearch, PanelTiles
 from .checks import search_is_right, tiles_are_right
 from .counts import ListSearch, ListTiles, SketchSearch, as_counts, dot_type, products_kernel
+from .groups import GroupSearch
 from .reals import CardMaskedProduct, CardProduct, HalfSearch, on_card
 from .search import KeeperName, Search, emit_hits, find_top_k
 from .tiles import apply_formula
+
+
+def _works(search: Search[Any], keeper: KeeperName) -> bool:
+    return search.kernel(keeper).passes(search.xp, partial(search_is_right, search, keeper))
 
 
 class _Searching(Engine):
@@ -39,8 +45,7 @@ class _Searching(Engine):
     def _usable(self, job: Job, keeper: KeeperName) -> Search[Any] | None:
         if not job.metric.compilable or not (search := self.search(job)):
             return None
-        works = search.kernel(keeper).passes(job.xp, partial(search_is_right, search, keeper))
-        return search if works and search.suits() else None
+        return search if _works(search, keeper) and search.suits() else None
 
     def top_k(self, job: Job, k: int) -> Best:
         search = self._usable(job, "BestHits")
@@ -76,6 +81,11 @@ class Bits(_Searching):
 
     def search(self, job: Job) -> Search[Any]:
         return BitSearch(job)
+
+    def _usable(self, job: Job, keeper: KeeperName) -> Search[Any] | None:
+        search = super()._usable(job, keeper)
+        has_groups = search and keeper == "Batch" and GroupSearch.takes(job) and _works(GroupSearch(job), keeper)
+        return GroupSearch(job) if has_groups else search
 
 
 class Counts(_Searching):

@@ -61,12 +61,12 @@ def row_bytes(n_bits: int) -> int:
 
 
 def arrange(
-    words: Array, set_bits: Array, totals: Array, start: int, by_total: bool, counts: dict[str, Any] = NO_COUNTS
+    words: Array, set_bits: Array, totals: Array, start: int, order: Array | None, counts: dict[str, Any] = NO_COUNTS
 ) -> Panels:
     xp, (n_rows, n_words), n_padded = backend.namespace(words), words.shape, n_blocks(len(words)) * BLOCK_SIDE
     depth = -(-n_words // PANEL_WORDS)
     panels = xp.empty((n_blocks(n_rows), BLOCK_SIDE * depth * PANEL_WORDS), np.uint64)
-    facts, order = xp.empty((3, n_padded), np.int32), xp.argsort(totals) if by_total and n_rows > 1 else None
+    facts = xp.empty((3, n_padded), np.int32)
     given = {"words": words, "set_bits": set_bits, "totals": totals, "n_rows": n_rows, "n_words": n_words}
     ARRANGE.launch_each(
         xp, panels.size, **given, order=order, depth=depth, panels=panels, facts=facts, n_padded=n_padded
@@ -74,8 +74,13 @@ def arrange(
     return Panels(start, n_rows, panels, facts[0], facts[1], facts[2], depth, counts)
 
 
+def order_by(totals: Array) -> Array | None:
+    """None stands for the order that the rows have."""
+    return totals.argsort() if len(totals) > 1 else None
+
+
 def _lay_out(rows: Fingerprints, start: int, by_total: bool) -> Panels:
-    return arrange(rows.words, rows.counts, rows.counts, start, by_total)
+    return arrange(rows.words, rows.counts, rows.counts, start, order_by(rows.counts) if by_total else None)
 
 
 def _side(rows: Rows, xp: Namespace, by_total: bool) -> Pieces[Panels]:

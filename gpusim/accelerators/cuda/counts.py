@@ -19,7 +19,7 @@ from ...fingerprints import CountFingerprints, bits
 from ...rows import Rows
 from ...tiles.job import FLOAT64, Job, length, shifted
 from ..counts import counted
-from .bits import BitSearch, Panels, arrange
+from .bits import BitSearch, Panels, arrange, order_by
 from .launch import WARP, CudaKernel, region_struct
 from .pairs import count_struct
 from .search import KeeperName, TileSearch, strip_height
@@ -63,7 +63,8 @@ def _sketched(rows: CountFingerprints, start: int, n_bits: int) -> Panels:
     words, struct = xp.zeros((len(rows), bits.n_words(n_bits)), np.uint64), count_struct(rows)
     log_bits = n_bits.bit_length() - 1
     SKETCH.launch_warps(xp, len(rows), rows=struct, n_rows=len(rows), log_bits=log_bits, words=words.view(np.uint32))
-    return arrange(words, bits.count(words), rows.counts.astype(np.int32), start, True, struct)
+    totals = rows.counts.astype(np.int32)
+    return arrange(words, bits.count(words), totals, start, order_by(totals), struct)
 
 
 class SketchSearch(BitSearch):

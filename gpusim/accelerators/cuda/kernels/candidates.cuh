@@ -9,6 +9,11 @@
 #include "region.cuh"
 #include "tile.cuh"
 
+// If a column of y is the union of so many rows, y's totals are those of the rows.
+#ifndef GROUP_ROWS
+#define GROUP_ROWS 1
+#endif
+
 constexpr int UNREACHABLE = 1 << 30;
 
 struct Candidate {
@@ -88,8 +93,8 @@ public:
     template <typename Score>
     __device__ void scan(int column, int next_column, const Keeper& keeper, Score score) {
         if (column >= region.end_column) return;
-        const int fewest = __ldg(y.totals + column),
-                  most = __ldg(y.totals + min(column + TILE_COLUMNS, region.end_column) - 1);
+        const int fewest = __ldg(y.totals + column * GROUP_ROWS),
+                  most = __ldg(y.totals + min(column + TILE_COLUMNS, region.end_column) * GROUP_ROWS - 1);
         if (first + lane() < region.end_row) {
             const double floor = keeper.floor(first + lane());
             if (floor != basis().floor || fewest != basis().fewest || most != basis().most)
@@ -109,7 +114,8 @@ public:
 #pragma unroll 1
             for (int half = 0; half < 2; ++half) {
                 const int at = column + half * WARP + lane(), common = staged.count(row, half);
-                const bool passes = common >= least && region.has(first + row, at) && keeper.allowed.has(y.ids[at]);
+                const bool passes = common >= least && region.has(first + row, at) &&
+                                    (GROUP_ROWS > 1 || keeper.allowed.has(y.ids[at]));
                 const unsigned lanes = lanes_where(passes);
                 if (passes)
                     queue()[n_waiting + place_among(lanes)] = {at, (unsigned short)row, (unsigned short)common};
