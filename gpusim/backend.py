@@ -3,9 +3,9 @@
 Rules:
 
 - Recognising an array looks only at frameworks already imported, so a broken CuPy cannot break the CPU path.
-- CuPy is imported when the user passes a device array, asks for "cuda", or has a job that repays a GPU.
-- Three rules stand here alone: when "auto" takes a GPU (`place`), when a job is refused for its size
-  (`require_room`), and whether something may be held whole (`fits`).
+- CuPy is imported when the user passes a device array, asks for "cuda", or has a job large enough for a GPU.
+- Only this file decides when "auto" takes a GPU (`place`), when a job is refused for its size (`require_room`),
+  and whether something may be held whole (`fits`).
 - Code above this layer takes its array module from `namespace` or `Placement.xp`, and never imports CuPy.
 """
 
@@ -43,7 +43,7 @@ GPU_CALL_SECONDS = 1e-3
 GPU_STARTUP_SECONDS = 1.0
 # `cupy.asarray` copies through pinned memory of the array's size, and keeps that memory.
 STAGED_BYTES = 128 << 20
-# What is kept or copied only for speed leaves the rest of the free memory to the job and to the user.
+# The share of the free memory that caches and copies may take, where they are only for speed.
 SPARE_SHARE = 1 / 2
 # Asking a card for its free memory takes about as long as moving this much.
 UNCHECKED_CARD_BYTES = 1 << 20
@@ -198,7 +198,7 @@ def row_dots(a: Array, b: Array) -> Array:
     if a.ndim > 1 and not type(a) is type(b) is np.ndarray:
         return (a * b).sum(axis=1)
     with blas_call(a.shape[-1], a.size):
-        # vdot never warns of overflow, which spares two vectors the time of an `errstate`.
+        # vdot never warns of overflow, so a score of two vectors needs no slow `errstate`.
         return np.vdot(a, b) if a.ndim == 1 else np.vecdot(a, b)
 
 
@@ -287,7 +287,7 @@ class Cost(NamedTuple):
 def _repays_gpu(cost: Cost) -> bool:
     """Whether the current GPU has room for the job and is faster, copies included.
 
-    Until CuPy has started the card is unknown. It starts once the time that a card could have saved covers that.
+    CuPy is started only once the time that a card could have saved exceeds its start-up.
     """
     global _forgone_seconds
     saving = cost.cpu_seconds - GPU_CALL_SECONDS - 2 * cost.copied_bytes / COPY_BYTES_PER_SECOND

@@ -34,7 +34,8 @@ __all__ = ["Hits", "Job", "Tiles", "walk"]
 Result = TypeVar("Result")
 
 PLAIN = Gemm()
-FORMULA_PASSES, CALLS_PER_JOB = 4, 50  # that NumPy makes over a tile for a typical formula, and for a small job
+FORMULA_PASSES = 4  # NumPy's passes over a tile, for a typical formula
+CALLS_PER_JOB = 50  # the calls to NumPy in a small job
 TYPICAL_COUNT_BITS = 2048  # count fingerprints cost about as much as this many bits
 BIT_KERNEL_SPEEDUP = 100  # over a GEMM of the unpacked bits
 FEW_QUERIES = 16
@@ -136,9 +137,8 @@ def _choices(
             plain, seconds = FilePlanes(), on_file
             has_kernels = kind == "bits" and (is_search or len(job.x) > FEW_QUERIES)  # others read the whole file
     kernels = kind, reduction, job.metric.expression, is_search and job.reads_planes
-    if has_kernels and pricing.worth_compiling(
-        kernels, seconds, is_custom=not (job.metric.bounded or job.metric.unscaled)
-    ):
+    is_custom = not (job.metric.bounded or job.metric.unscaled)
+    if has_kernels and pricing.worth_compiling(kernels, seconds, is_custom):
         engine_for = None
         with pricing.FallingBack(kernels):
             engine_for = _accelerator("cpu")
@@ -214,8 +214,5 @@ def _card_arithmetic(job: Job, dtype: np.dtype | None) -> Arithmetic:
     if dtype is None and job.x.shape[1] <= MAX_HALF_WIDTH and job.metric.compilable and not job.metric.masked:
         return "float16"
     is_narrow = all(rows.anchor.dtype in (np.float16, np.float32) for rows in (job.x, job.y))
-    return (
-        "float32"
-        if job.on_bits or (is_narrow and dtype != np.float64 and (job.metric.bounded or job.metric.name == "dot"))
-        else "float64"
-    )
+    allows_float32 = job.metric.bounded or (job.metric.unscaled and not job.metric.is_distance)
+    return "float32" if job.on_bits or (is_narrow and allows_float32 and dtype != np.float64) else "float64"

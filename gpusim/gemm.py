@@ -32,7 +32,7 @@ SAMPLE_ROWS, SAMPLE_COLUMNS = 32, 2048
 
 
 class Product(Tiles):
-    """The scores of any two sides. Those of a search are in the cheapest precision that serves scores of `dtype`."""
+    """The scores of any two sides. For a search, they stay in the precision of the product, in place of `dtype`."""
 
     calls_blas = True
     rescoring_cost = 300  # scoring one pair alone costs about as much as this many in a tile
@@ -95,9 +95,8 @@ class Product(Tiles):
     def _unscaled(self, xy: Array, xx: Array, yy: Array, rows: Any, columns: Any) -> tuple[Array, Array, Array]:
         """Undo the powers of two that the rows were divided by, up to the larger one, which cancels in the formula."""
         xp = self.xp
-        ex, ey = (
-            0 if side.exponents is None else side.exponents[at] for side, at in ((self.x, rows), (self.y, columns))
-        )
+        ex = 0 if self.x.exponents is None else self.x.exponents[rows]
+        ey = 0 if self.y.exponents is None else self.y.exponents[columns]
         top = xp.maximum(ex, ey)
         with np.errstate(under="ignore"):
             return xp.ldexp(xy, ex + ey - 2 * top), xp.ldexp(xx, 2 * (ex - top)), xp.ldexp(yy, 2 * (ey - top))
@@ -114,7 +113,7 @@ class Product(Tiles):
             side = side if room == n_entries else max(1, min(math.isqrt(room // 8), room // (4 * max(width, 1))))
 
         def longest(other: int) -> int:
-            """Against few rows a tile can be long, as far as the memory for its converted rows allows."""
+            """If the other side has few rows, a tile can be longer, within the memory for its converted rows."""
             return max(side, min(side * side // other, 4 * side * side // max(width, 1)))
 
         height, length = (side, side) if self.job.is_self else (longest(n_y), longest(n_x))
@@ -133,7 +132,7 @@ class Product(Tiles):
         return min(int(HOST_WORKSPACE_BYTES / max(threads, 3) / column_bytes), self.y.n_rows * n_strips // threads)
 
     def _formula_margin(self) -> float:
-        """For a formula with no bounds, whose rows cannot be rescaled. The error of a user's is not known."""
+        """The margin of an unbounded formula. For a user's it is an estimate, since its error is not known."""
         if self.scaled:
             raise ValueError(f"{self.metric!r} needs rows whose norms are 0 or from 1e-70 to 1e70; rescale them")
         if not self.precision.error:
@@ -176,7 +175,7 @@ class Product(Tiles):
 
     def terms(self, a: Any, b: Any) -> Iterable[Any]:
         """The arrays whose row sums are the formula's arguments."""
-        if self.metric.is_distance:  # the distance of their difference from a zero row, which cancels no digits
+        if self.metric.is_distance:  # |x − y| is the distance of x − y from a zero row, which loses no digits
             a = a - b
             b = a * 0
         return a * b, a * a, b * b
@@ -203,7 +202,7 @@ class MaskedProduct(Product):
 
 
 def _signs(block: Any) -> Any:
-    # A softmax leaves subnormal values, which count. A GPU finds them above 0 only as integers.
+    # A softmax leaves subnormal values. CuPy takes those for 0, unless their bits are compared as integers.
     return ((block.view("i4") if backend.flushes(block) else block) > 0).astype(block.dtype)
 
 
@@ -217,7 +216,7 @@ def add_up(parts: Iterable[Array]) -> Array:
 
 
 class Precision(NamedTuple):
-    """The cheapest arithmetic that serves a product."""
+    """The cheapest dtypes that are precise enough for a product."""
 
     work: np.dtype  # of the norms and the formula
     dots: np.dtype
@@ -226,7 +225,7 @@ class Precision(NamedTuple):
 
 
 def _take_norms(sides: list[Side], dtype: np.dtype, repeatable: bool) -> Precision:
-    """Take the sides' norms, for scores of `dtype`. If `repeatable`, a tile already adds as a single pair does."""
+    """Take the sides' norms, for scores of `dtype`. If `repeatable`, tiles round as single pairs do."""
     integral = all(side.integral for side in sides)
     narrow = all(side.packed or side.data.dtype in (np.float16, np.float32) for side in sides)
     work = FLOAT32 if dtype == FLOAT32 and narrow and not (integral or repeatable) else FLOAT64

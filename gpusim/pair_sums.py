@@ -1,6 +1,6 @@
 """The scores of listed pairs of rows. Each row is read once, so the speed is that of memory.
 
-The sums are taken as if every value were ordinary. They then show which pairs hold NaN, or have squares beyond
+The sums are taken without checking the values. They then show which pairs hold NaN, or have squares beyond
 float64's range, and only those go to the plain product, which scales its rows.
 """
 
@@ -82,10 +82,8 @@ def _counted_sums(a: Arrays, b: Arrays, as_values: bool) -> Sums:
     """For the arrays of `CountFingerprints`: Σ min and the totals, or `as_values`, the dot products."""
     (a_starts, a_keys, a_values), (b_starts, b_keys, b_values) = a, b
     xp, n_rows = backend.namespace(a_keys), len(a_starts) - 1
-    a_rows, b_rows = (
-        starts.searchsorted(xp.arange(len(keys)), "right") - 1
-        for starts, keys in ((a_starts, a_keys), (b_starts, b_keys))
-    )
+    a_rows = a_starts.searchsorted(xp.arange(len(a_keys)), "right") - 1
+    b_rows = b_starts.searchsorted(xp.arange(len(b_keys)), "right") - 1
     x, y = a_values.astype(FLOAT64), b_values.astype(FLOAT64)
 
     def totals(rows: Array, values: Array) -> Array:
@@ -93,7 +91,7 @@ def _counted_sums(a: Arrays, b: Arrays, as_values: bool) -> Sums:
 
     shared = xp.zeros(len(x))
     if len(x) and len(y):
-        # All of a's keys are sought at once, each within its own row of b: `at` ends on the last that is not greater.
+        # A binary search for all of a's keys at once, each in its own row of b. `at` ends on the last key not above.
         at, end = b_starts[a_rows] - 1, b_starts[a_rows + 1]
         first = at + 1
         for power in reversed(range(int((end - first).max()).bit_length())):
@@ -104,7 +102,7 @@ def _counted_sums(a: Arrays, b: Arrays, as_values: bool) -> Sums:
     return totals(a_rows, xy), totals(a_rows, xx), totals(b_rows, yy), 0
 
 
-# The values in a tile: NumPy's fits the cache once widened, and a kernel's repays the call.
+# The values in a tile: for NumPy, few enough to fit the cache as float64; for a kernel, enough to be worth a call.
 ARRAY_TILE, KERNEL_TILE = 1 << 16, 1 << 20
 MAX_PART = 1 << 19  # of a wide row, so that even one pair keeps several threads busy
 LOW, HIGH = SAFE_NORMS[FLOAT64]
@@ -129,12 +127,10 @@ class Pairing:
         return Pairing(self.rows, slice(taken.start + pairs.start, taken.start + pairs.stop))
 
     def arrays(self, xp: Namespace) -> tuple[Array, ...]:
-        """Those that hold the rows taken."""
-        taken = (
-            self.taken
-            if isinstance(self.taken, slice)
-            else backend.move(self.taken, backend.namespace(self.rows.anchor))
-        )
+        """The container's arrays, for the rows taken."""
+        taken = self.taken
+        if not isinstance(taken, slice):
+            taken = backend.move(taken, backend.namespace(self.rows.anchor))
         return tuple(backend.move(array, xp) for array in self.rows._take(taken))
 
     def values(self, features: slice, xp: Namespace) -> Any:
@@ -147,17 +143,17 @@ class Pairing:
         return backend.move(block if block.dtype.isnative else block.astype(np.float64), xp)
 
 
+def _as_csr(tile: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    return tile if backend.is_sparse(tile) else csr_array(tile.astype(np.promote_types(tile.dtype, "f8")))
+
+
 def _value_sums(a: Any, b: Any, metric: Metric) -> Sums | None:
     with np.errstate(all="ignore"):
         if not (backend.is_sparse(a) or backend.is_sparse(b)):
             return _dense_sums(a, b, metric)
-        from scipy.sparse import csr_array
-
-        a, b = (
-            tile if backend.is_sparse(tile) else csr_array(tile.astype(np.promote_types(tile.dtype, "f8")))
-            for tile in (a, b)
-        )
-        return _sparse_sums(a, b, metric)
+        return _sparse_sums(_as_csr(a), _as_csr(b), metric)
 
 
 def _tile_sums(x: Pairing, y: Pairing, features: slice, metric: Metric, xp: Namespace) -> Sums | None:
@@ -201,7 +197,7 @@ def _refuse(x: Pairing, y: Pairing, features: slice, metric: Metric, xp: Namespa
 
 
 def _row_size(rows: Container, other: Container) -> int:
-    """The values that one row brings to a tile."""
+    """How many values of a tile one row takes."""
     if isinstance(rows, CountFingerprints) or (rows.is_sparse and other.is_sparse):
         return 1 + rows.nbytes // (12 * len(rows))
     return bits.n_words(rows.shape[1]) if rows.kind() is other.kind() is Fingerprints else rows.shape[1]
@@ -235,7 +231,7 @@ def _all_sums(x: Pairing, y: Pairing, metric: Metric, xp: Namespace, compiled: b
 
 
 def _doubtful(norms: Array, rows: Container, metric: Metric) -> Array:
-    """Which of these squared norms may come of NaN, overflow or underflow."""
+    """Which of these squared norms may result from NaN, overflow or underflow."""
     if not metric.bounded:
         return ~(norms < math.inf)
     can_underflow = isinstance(rows, Vectors) and rows.data.dtype.kind == "f" and rows.data.dtype.itemsize >= 8
@@ -271,9 +267,8 @@ def _by_card_kernels(x: Pairing, y: Pairing, metric: Metric, xp: Namespace) -> A
         rows = side.rows.without_ids()
         if isinstance(side.taken, np.ndarray) and rows.device == "cuda":
             return Taken(rows, xp.asarray(side.taken, np.int64))
-        return Taken(
-            (rows if len(side) == len(rows) and isinstance(side.taken, slice) else rows[side.taken]).to("cuda")
-        )
+        is_whole = len(side) == len(rows) and isinstance(side.taken, slice)
+        return Taken((rows if is_whole else rows[side.taken]).to("cuda"))
 
     copied = sum(len(side) * side.rows.nbytes // len(side.rows) for side in (x, y) if side.rows.device == "cpu")
     return pair_scores(on_card(x), on_card(y), metric) if backend.fits(xp, copied + 64 * len(x)) else None

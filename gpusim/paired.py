@@ -59,8 +59,8 @@ def _as_matrix(numbers: Any, shape: Shape, axes: Shape, name: str) -> Any:
     order = [*(at for at in range(len(shape)) if at not in axes), *axes]
     width, n_rows = math.prod(shape[at] for at in axes), math.prod(shape[at] for at in order[: len(shape) - len(axes)])
     if backend.is_sparse(numbers):
-        is_turned = order.index(len(shape) - 1) < order.index(len(shape) - 2)
-        return canonical_csr((numbers.T if is_turned else numbers).reshape(n_rows, width))
+        is_transposed = order.index(len(shape) - 1) < order.index(len(shape) - 2)
+        return canonical_csr((numbers.T if is_transposed else numbers).reshape(n_rows, width))
     array = numbers.to_dense() if isinstance(numbers, Fingerprints) else numbers
     return array.reshape(shape).transpose(order).reshape(n_rows, width)
 
@@ -71,10 +71,8 @@ def _as_rows(x: Any, y: Any, metric: Metric, names: tuple[str, str]) -> tuple[Co
     has_counts = isinstance(x, CountFingerprints) or isinstance(y, CountFingerprints)
     if has_counts and metric.on_values and not metric.masked:
         return *as_operands(x, y, METRICS["tanimoto"], names)[:2], metric  # their sums need no sparse copy
-    x, y = (
-        rows if isinstance(rows, Container) else Vectors.borrowed(rows, name)
-        for rows, name in zip((x, y), names, strict=True)
-    )
+    x = x if isinstance(x, Container) else Vectors.borrowed(x, names[0])
+    y = y if isinstance(y, Container) else Vectors.borrowed(y, names[1])
     operands = as_operands(x, y, metric, names)
     return operands.x, operands.y, operands.metric
 
@@ -112,7 +110,8 @@ def score_pairs(
         at_once = PAIRS_AT_ONCE if xp is np else backend.card_chunk(xp, min(n_pairs, PAIRS_AT_ONCE), 128)
         for pairs in spans(n_pairs, at_once):
             sides = _pairing(x, x_shape, shape, pairs), _pairing(y, y_shape, shape, pairs)
-            out[pairs] = placement.deliver(paired_scores(*sides, metric, xp))
+            scores = paired_scores(*sides, metric, xp)
+            out[pairs] = placement.deliver(scores if metric.bounded else metric.narrowed(scores, dtype))
         return out.reshape(shape)[()]
 
 

@@ -35,11 +35,13 @@ def pairwise_similarity(
 
     Parameters
     ----------
-    X, Y : Fingerprints, 2-D arrays, sparse matrices or lists of RDKit vectors
+    X, Y : containers, 2-D arrays, sparse matrices or lists of RDKit vectors
         Rows of one width. Without `Y`, `X` is compared with itself: the matrix is exactly symmetric for a
-        symmetric metric, and its diagonal is 1, except that a zero row scores as two zero vectors do.
+        symmetric metric. The diagonal is 1, except for "dot", a `Metric`, and zero rows, which score as two zero
+        vectors do.
     metric : "tanimoto", "dice", "cosine", "dot", "modified_tanimoto", "continuous_dice", Tversky or Metric
-        See the function of each name for its formula. For "continuous_dice", `X` holds the masks.
+        See the function of each name for its formula; "dot" is the dot product. For "continuous_dice", `X` holds the
+        masks. `pairwise_distance`, the searches and the clustering functions also take "euclidean".
     dtype : float32 or float64, optional
         By default that of `out`; else float32 for float32 or float16 input, and float64 for any other.
     out : array, optional

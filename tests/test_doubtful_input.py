@@ -248,3 +248,10 @@ def test_features_in_another_order_are_refused(function):
             function(FRAME, other)
     for other in FRAME.iloc[0], FRAME.set_axis(list("uvw"), axis=1):
         np.testing.assert_array_equal(function(FRAME, other), function(FRAME.to_numpy(), other.to_numpy()))
+
+
+def test_a_search_result_is_not_taken_for_rows():
+    with pytest.raises(TypeError, match="X is the result of a search"):
+        gpusim.butina(gpusim.top_k(FRAME, k=2), threshold=0.5)
+    with pytest.raises(TypeError, match="X is the result of a search"):
+        gpusim.medoids(gpusim.threshold_search(FRAME, threshold=0.5), [0, 0, 1, 1])

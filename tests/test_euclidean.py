@@ -12,6 +12,7 @@ from sklearn.neighbors import KNeighborsTransformer as Reference
 import gpusim
 from gpusim import CountFingerprints, Metric, Vectors
 from gpusim.backend import to_host
+from gpusim.runtime import limits
 from gpusim.sklearn import KNeighborsTransformer
 
 from .oracle import random_bits, ranking
@@ -191,3 +192,36 @@ def test_a_hit_is_found_again_with_its_own_float32_score(metric):
     X = (3 + np.random.default_rng(3).standard_normal((80, 5)) * np.logspace(-4, 3, 80)[:, None]).astype(np.float32)
     for row, score in zip(*(field[0] for field in gpusim.top_k(X[0], X, k=80, metric=metric)), strict=True):
         assert row in gpusim.threshold_search(X[0], X, threshold=float(score), metric=metric).indices
+
+
+@pytest.mark.parametrize(("metric", "threshold", "n_hits"), [("euclidean", 1e300, 89 * 90), ("dot", 1e300, 0)])
+def test_a_threshold_beyond_float32(engine, metric, threshold, n_hits):
+    rows = Vectors(engine.asarray(rows_of("plain"), np.float32))
+    assert len(gpusim.threshold_search(rows, threshold=threshold, metric=metric).indices) == n_hits
+
+
+def test_scores_beyond_float32_are_refused(xp):
+    X = xp.asarray([[1e30, 0], [-2e30, 1]], np.float32)
+    for job in (
+        lambda X: gpusim.top_k(X, k=1, metric="dot").scores,
+        lambda X: gpusim.threshold_search(X, threshold=-1e99, metric="dot").scores,
+        lambda X: gpusim.threshold_search(X, threshold=-1e99, metric="dot").to_scipy().data,
+        lambda X: gpusim.paired_similarity(X, X[::-1], metric="dot"),
+    ):
+        with pytest.raises(ValueError, match="too large for float32"):
+            job(X)
+        close(to_host(job(X.astype(np.float64))), -2e60, rtol=1e-6)
+
+
+def test_too_many_hits_name_the_users_threshold(monkeypatch):
+    monkeypatch.setattr(limits, "available_memory", lambda: 1e8)
+    with pytest.raises(MemoryError, match=r"^threshold 5 gives about .* Use a stricter threshold"):
+        gpusim.threshold_search(np.random.default_rng(0).random((20_000, 2)), threshold=5, metric="euclidean")
+
+
+def test_medoids_of_counts(engine, monkeypatch):
+    monkeypatch.setattr("gpusim.accelerators.cuda.launch._verdicts", {})  # so that this job checks its kernels
+    X, labels = np.random.default_rng(1).poisson(3, (30, 9)), np.arange(30) // 10
+    rows = CountFingerprints.from_dense(X).to("cpu" if engine is np else "cuda")
+    expected = [first + cdist(*[X[first : first + 10]] * 2).sum(axis=1).argmin() for first in (0, 10, 20)]
+    assert gpusim.medoids(rows, labels, metric="euclidean").tolist() == expected

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from rdkit import DataStructs
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -108,3 +108,10 @@ def test_euclidean_and_dot(xp, kind):
     assert find(metric="euclidean").tolist() == expected(-cdist(values, values), labels)
     if kind != "offset":
         assert find(metric="dot").tolist() == expected(values @ values.T, labels)
+
+
+def test_wide_sparse_bits_on_any_device(xp):
+    X, labels = np.random.default_rng(0).random((30, 20)) < 0.4, np.arange(30) // 10
+    wide = hstack([csr_array(X), csr_array((30, 50_000), dtype=bool)])
+    expected = [first + cdist(*[X[first : first + 10]] * 2, "jaccard").sum(axis=1).argmin() for first in (0, 10, 20)]
+    assert gpusim.medoids(wide, labels, device="cpu" if xp is np else "cuda").tolist() == expected

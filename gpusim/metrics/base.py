@@ -161,6 +161,13 @@ class Metric:
         """An engine's scores as the user sees them, and the other way round."""
         return 0 - scores if self.is_distance else scores
 
+    def narrowed(self, scores: Any, dtype: np.dtype) -> Any:
+        """Float64 scores as `dtype`, which must be able to hold them."""
+        may_overflow = not self.bounded and dtype != scores.dtype and scores.size
+        if may_overflow and float(abs(scores).max()) > float(np.finfo(dtype).max):
+            raise ValueError(f"{self!r} gives a score too large for {dtype}; pass the rows as float64")
+        return scores.astype(dtype, copy=False)
+
     @property
     def score_name(self) -> str:
         return "distance" if self.is_distance else "similarity"
@@ -198,5 +205,5 @@ class Metric:
                 )
             raise ValueError(
                 f"{self!r} gives an infinite or NaN score for some pair of rows. Only 0/0 is taken as 0: look for "
-                "another division by 0, the root of a negative number, or values too large to square"
+                "another division by 0, the root of a negative number, or values too large for their dtype"
             )

@@ -77,7 +77,8 @@ def butina(
         The `Neighbors` of a set against itself serve any threshold from their own up.
     threshold : float
         The least similarity of neighbours, inclusive. RDKit's distance cutoff is `1 - threshold + 1e-9`;
-        without the 1e-9, its rounding drops some pairs that score exactly `threshold`.
+        without the 1e-9, its rounding drops some pairs that score exactly `threshold`. For "euclidean", it is the
+        greatest distance.
     metric : optional
         A symmetric metric. By default that of the `Neighbors`, or "tanimoto".
     reordering : bool

@@ -11,7 +11,7 @@ from ..engines import Hits, Job
 from ..runtime.limits import UNCHECKED_BYTES, require_memory
 from ..runtime.progress import silent
 
-ADVICE = "Raise the threshold; a search can also take fewer queries at a time, or a k."
+ADVICE = "Use a stricter threshold; a search can also take fewer queries at a time, or a k."
 # Rows of each side that predict the number of hits; and the fewest sampled hits that we trust.
 SAMPLE_ROWS, TRUSTED_HITS = 1024, 500
 
@@ -24,6 +24,10 @@ def bytes_per_hit(home: Namespace, mirrored: bool, scored: bool) -> int:
     return 16 + 16 * ways if scored else 8 + 4 * ways
 
 
+def _require_room(job: Job, threshold: float, how_many: str, n_bytes: int, room: float) -> None:
+    require_memory(n_bytes, f"threshold {job.metric.reported(threshold):.6g} gives {how_many} hits; that", ADVICE, room)
+
+
 def _refuse_if_hopeless(job: Job, threshold: float, cost: int, room: float) -> None:
     """Stop at once, not when memory has filled, if a sample shows far more hits than fit."""
     n_pairs = len(job.x) * len(job.y) // (1 + job.mirrored)
@@ -31,10 +35,8 @@ def _refuse_if_hopeless(job: Job, threshold: float, cost: int, room: float) -> N
         return
     random = np.random.default_rng(0)
     # Even rows against odd ones, so that no row meets itself.
-    down, across = (
-        2 * np.sort(random.choice(len(rows) // 2, SAMPLE_ROWS, replace=False)) + odd
-        for odd, rows in enumerate((job.x, job.y))
-    )
+    down = 2 * np.sort(random.choice(len(job.x) // 2, SAMPLE_ROWS, replace=False))
+    across = 2 * np.sort(random.choice(len(job.y) // 2, SAMPLE_ROWS, replace=False)) + 1
     sample = replace(job, x=job.x[down], y=job.y[across], is_self=False, advance=silent, allowed=None)
     scores = np.empty((SAMPLE_ROWS, SAMPLE_ROWS))
     engines.fill(sample, scores)
@@ -42,9 +44,7 @@ def _refuse_if_hopeless(job: Job, threshold: float, cost: int, room: float) -> N
     if (n_sampled := np.count_nonzero(is_hit)) >= TRUSTED_HITS:
         n_hits = int(n_sampled) * n_pairs // scores.size
         if n_hits * cost > 2 * room:
-            require_memory(
-                n_hits * cost, f"threshold {threshold:.6g} gives about {n_hits:.1e} hits; that", ADVICE, room
-            )
+            _require_room(job, threshold, f"about {n_hits:.1e}", n_hits * cost, room)
 
 
 def collect(job: Job, threshold: float, home: Namespace, scored: bool = True, room: float = np.inf) -> list[Hits]:
@@ -64,7 +64,7 @@ def collect(job: Job, threshold: float, home: Namespace, scored: bool = True, ro
         nonlocal n_hits
         with lock:
             n_hits += len(hits.rows)
-        require_memory(n_hits * cost, f"threshold {threshold:.6g} gives over {n_hits:,} hits; that", ADVICE, room)
+        _require_room(job, threshold, f"over {n_hits:,}", n_hits * cost, room)
         if len(hits.rows):
             rows, columns = (backend.move(field.astype(index, copy=False), home) for field in hits[:2])
             parts.append(Hits(rows, columns, backend.move(hits.scores if scored else hits.scores[:0].copy(), home)))

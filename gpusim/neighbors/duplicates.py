@@ -1,4 +1,4 @@
-"""Equal rows, of which m would make m² hits."""
+"""Merging equal rows before a search of a set against itself, since m copies of a row would make m² hits."""
 
 import math
 
@@ -33,15 +33,14 @@ def _hashes(rows: Rows) -> np.ndarray:
         else:
             raw = _raw(part.arrays[0])
             multipliers = (2 * np.arange(raw.shape[1], dtype=np.uint64) + np.uint64(1)) ** 3 * GOLDEN_RATIO
-            hashes[span] = backend.to_host(
-                raw @ multipliers if xp is np else (raw * xp.asarray(multipliers)).sum(axis=1)
-            )
+            sums = raw @ multipliers if xp is np else (raw * xp.asarray(multipliers)).sum(axis=1)
+            hashes[span] = backend.to_host(sums)
     return hashes
 
 
 def _differ(a: Rows, b: Rows) -> np.ndarray:
     """Whether each row of `a` may differ from the same row of `b`."""
-    if isinstance(a, CountFingerprints):  # hashes so seldom collide that one verdict serves all the rows
+    if isinstance(a, CountFingerprints):  # hashes seldom collide, so one answer serves all the rows
         return np.full(len(a), not all(map(backend.namespace(a.anchor).array_equal, a.arrays, b.arrays)))
     return backend.to_host((_raw(a.arrays[0]) != _raw(b.arrays[0])).any(axis=1))
 

@@ -71,10 +71,8 @@ class SimilarPairs:
             self.row_of_node = self.node_of_row = np.arange(len(X))
             return
         operands = symmetric_operands(X, chosen, function)
-        self.placement, self.least = (
-            engines.place(device, operands),
-            least_score(cutoff, operands.dtype, operands.metric),
-        )
+        self.placement = engines.place(device, operands)
+        self.least = least_score(cutoff, operands.dtype, operands.metric)
         with self.placement.active():
             x, self.row_of_node, self.node_of_row = distinct(Job(*operands[:4], self.placement.xp), self.least)
         self.job = Job(x, x, True, operands.metric, self.placement.xp, advance)
@@ -99,7 +97,6 @@ def _graph_at(neighbors: Neighbors, threshold: Threshold, metric: MetricOption, 
     graph = Graph(backend.to_host(neighbors.indptr), backend.to_host(neighbors.indices))
     if threshold == neighbors.threshold:
         return graph
-    kept = np.flatnonzero(
-        backend.to_host(neighbors.exact_scores) >= least_score(threshold, neighbors.dtype, neighbors.metric)
-    )
+    least = least_score(threshold, neighbors.dtype, neighbors.metric)
+    kept = np.flatnonzero(backend.to_host(neighbors.exact_scores) >= least)
     return Graph(kept.searchsorted(graph.indptr), graph.indices[kept])

@@ -17,7 +17,7 @@ from .butina import exclude_spheres
 from .collect import collect
 from .graph import graph_of
 
-MIN_COLLECTION = 1024  # a first this large is searched as a library, and then set aside
+MIN_COLLECTION = 1024  # a `first` this long is searched once as a library, and left out of later rounds
 MIN_ROUND, MAX_LEADER_ROUND, MAX_MAXMIN_ROUND = 256, 4096, 750
 
 
@@ -50,7 +50,7 @@ def leader(
     """The rows that no earlier pick resembles by `threshold` or more, in input order.
 
     These are the picks of RDKit's `LeaderPicker` at the distance `1 - threshold + 1e-9`. The metric must be
-    symmetric; the other arguments are those of `pairwise_similarity`.
+    symmetric; for "euclidean", `threshold` is the greatest distance. The other arguments are those of `top_k`.
 
     Parameters
     ----------
@@ -121,7 +121,7 @@ def maxmin(
     k : int, optional
         The most picks.
     threshold : float, optional
-        Stop before the first row whose closest pick is at least this similar.
+        Stop before the first row whose closest pick is at least this similar, or for "euclidean" at most this far.
     first : int or sequence of int, optional
         The picks to begin with, such as a collection to add to. They count towards `k`.
     seed : int, optional
@@ -136,12 +136,9 @@ def maxmin(
     if k is None and threshold is None:
         raise TypeError("maxmin needs k, threshold or both, to know where to stop")
     operands = symmetric_operands(X, metric, "maxmin")
-    least = (
-        np.inf
-        if threshold is None
-        else least_score(checked_threshold(threshold, metric), operands.dtype, operands.metric)
-    )
-    n = len(operands.x)
+    n, least = len(operands.x), np.inf
+    if threshold is not None:
+        least = least_score(checked_threshold(threshold, metric), operands.dtype, operands.metric)
     picks, k = _checked_first(first, n), n if k is None else min(checked_k(k), n)
     if len(picks) > k:
         raise ValueError(f"first holds {len(picks)} picks, which count towards k, but k is {k}")
@@ -201,7 +198,7 @@ def _lowest(values: np.ndarray, count: int) -> np.ndarray:
 def _add_farthest(job: Job, first: np.ndarray, k: int, least: float) -> np.ndarray:
     """The picks that follow `first`.
 
-    Most come from among the rows that were farthest a while ago, so all rows are scored only rarely.
+    Each round picks from a pool of the farthest rows, so all rows are scored only once a round.
     """
     advance, job, n_picks = part(job.advance, 1 / k), replace(job, advance=silent), len(first)  # counts picks
     rows, nearest, new, added = np.arange(len(job.x)), np.full(len(job.x), -np.inf), first, [first[:0]]

@@ -21,7 +21,7 @@ from .details import Details
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-MAX_DENOMINATOR = 1 << 22  # a float64 quotient tells such fractions apart
+MAX_DENOMINATOR = 1 << 22  # fractions with smaller denominators have distinct float64 values
 RANK_TASK_HITS = 1 << 17
 
 Compressed = tuple[Array, Array, Array | MaybeNone]  # indptr, indices and scores
@@ -62,7 +62,8 @@ def _graph(
     dtype: np.dtype,
 ) -> "csr_array":
     indptr, indices, scores = (backend.to_host(part).ravel() for part in (indptr, indices, scores))
-    return new_csr(_graph_values(scores, metric, distance).astype(dtype), indices, indptr, shape)
+    values = metric.narrowed(_graph_values(scores, metric, distance), dtype)
+    return new_csr(values.copy() if values is scores else values, indices, indptr, shape)  # SciPy sorts it in place
 
 
 class TopK(tuple[Array, Array]):
@@ -95,7 +96,7 @@ class TopK(tuple[Array, Array]):
         scores = exact
         if dtype != exact.dtype or metric.is_distance:
             with backend.place("auto", exact).active():
-                scores = metric.reported(exact).astype(dtype, copy=False)
+                scores = metric.narrowed(metric.reported(exact), dtype)
         self = super().__new__(cls, (indices, scores))
         self._exact_scores, self._n_library, self._details, self._metric = exact, n_library, details, metric
         return self
@@ -175,7 +176,7 @@ class Neighbors:
     @cached_property
     def scores(self) -> Array:
         with backend.place("auto", self.exact_scores).active():
-            return self.metric.reported(self.exact_scores).astype(self.dtype, copy=False)
+            return self.metric.narrowed(self.metric.reported(self.exact_scores), self.dtype)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"details": self.details.only(self.indices)}

@@ -23,7 +23,7 @@ from .results import Compressed, Neighbors, TopK, compress
 
 Mask = np.ndarray | None  # a checked `where`
 
-SMALL_K = 256  # past this, the threshold is likely to cut first
+SMALL_K = 256  # for a larger k, first try a threshold search, which is likely to give fewer hits
 SORTING_BYTES = 128  # for each hit of the query being ranked
 
 
@@ -41,16 +41,16 @@ def top_k(
 
     Parameters
     ----------
-    queries, library : Fingerprints, 2-D arrays, sparse matrices or lists of RDKit vectors
+    queries, library : containers, 2-D arrays, sparse matrices or lists of RDKit vectors
         Without `library`, the queries are searched against each other, leaving out each one's own index.
-        A `Fingerprints` library keeps what the search prepared, which makes the next one faster. A list of
+        A library in a container keeps what the search prepared, which makes the next one faster. A list of
         containers is one library, searched in place: indices count through them, and each keeps what it prepared.
     k : int
         If there are fewer candidates, all are returned, with no padding.
     where : 1-D booleans, optional
         One for each library row. Only the rows marked True can be hits, and they keep their indices and ids.
     metric, device, progress
-        As for `pairwise_similarity`.
+        As for `pairwise_similarity`. With `metric="euclidean"`, the scores are distances, nearest first.
 
     Returns
     -------
@@ -92,9 +92,8 @@ def exact_top_k(
             engines.check_values(job)
             return placement.home.empty(shape, np.int64), placement.home.empty(shape, np.float64)
         advice = "Lower k, or search fewer queries at a time."
-        backend.require_room(
-            placement.home, n_bytes + SORTING_BYTES * shape[1], f"the top {shape[1]:,} of {len(x):,} queries", advice
-        )
+        what = f"the top {shape[1]:,} of {len(x):,} queries"
+        backend.require_room(placement.home, n_bytes + SORTING_BYTES * shape[1], what, advice)
         indices, scores = engines.top_k(job, shape[1])
         return placement.deliver(indices), placement.deliver(scores)
 
@@ -114,7 +113,8 @@ def threshold_search(
 
     The test is inclusive and allows for rounding, so 3/10 is a hit at 0.3 and at 1 − 0.7. Memory grows with the
     hits, and more than fit is an error. With `k`, each query keeps only its best `k` hits, however many rows reach
-    the threshold. The other arguments are those of `top_k`.
+    the threshold. With `metric="euclidean"`, the threshold is the greatest distance. The other arguments are those
+    of `top_k`.
 
     Examples
     --------
@@ -149,6 +149,7 @@ def _best_hits(
     floors: np.ndarray | None,
     where: Mask,
 ) -> Compressed:
+    """Each query's best `k` of the hits that score at least `least`."""
     if k > SMALL_K and least > -np.inf:
         with reporting(progress, "search") as advance:
             progress = _never_falling(advance)
@@ -180,6 +181,7 @@ def _top_hits(
     floors: np.ndarray | None,
     where: Mask,
 ) -> Compressed:
+    """`_best_hits` by a top k, with `least` as its first floor."""
     below = np.full(len(operands.x), np.nextafter(least, -np.inf))
     floors = below if floors is None else np.maximum(below, floors)
     indices, scores = exact_top_k(operands, k, device, progress, floors, where)

@@ -42,7 +42,7 @@ def similarity_histogram(
     ----------
     bins : int or increasing sequence of edges
         A number gives equal bins over [0, 1], or over [−1, 1] for signed data or a `Metric` that scores below 0.
-        Scores outside given edges are not counted.
+        Scores outside given edges are not counted. Give edges for "dot", whose scores have no bounds.
 
     Returns
     -------
@@ -63,12 +63,10 @@ def similarity_histogram(
     with placement.active(), reporting(progress, "histogram") as advance:
         job, counts = Job(x, y, is_self, resolved, placement.xp, advance), np.zeros(len(edges) - 1, np.int64)
         if n_pairs:
-            gap = (
-                1 / (2 * max(x.shape[1], 1) * int(bins))
-                if is_number and job.on_bits and resolved.single_division
-                else 0
-            )
-            if is_spaced := gap >= FLOAT32_GAP:  # a fraction is on an edge or far below it, so cut in between
+            # A fraction of bit counts is either on an edge or at least `gap` from it, so a cut can go in between.
+            are_fractions = is_number and job.on_bits and resolved.single_division
+            gap = 1 / (2 * max(x.shape[1], 1) * int(bins)) if are_fractions else 0
+            if is_spaced := gap >= FLOAT32_GAP:
                 cuts, precision = np.append(edges[:-1] - gap / 2, 1), FLOAT32
             else:  # in float32, 7/10 would fall short of 0.7
                 cuts, precision = edges, FLOAT64 if job.on_bits or job.on_counts else dtype
@@ -158,7 +156,7 @@ Grid = tuple[np.floating, ...]
 
 @helper
 def _cell(score: float, grid: Grid) -> np.int32:
-    """It never falls as the score rises, however it rounds."""
+    """The score's cell. It never falls as the score rises, however it rounds."""
     low, scale, place, first, last = grid
     return np.int32(min(max((score - low) * scale + place, first), last))
 

@@ -157,7 +157,7 @@ def _small_sums(job: Job, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 def _sums_by_offset(job: Job, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Each row is paired with the row 0, 1, 2, … places on, so that each step serves all the clusters."""
-    xp, ends = np if job.is_sparse else job.xp, sizes.cumsum()
+    xp, ends = np if job.x.is_sparse else job.xp, sizes.cumsum()
     x = job.x[rows].to("cpu" if xp is np else "cuda")
     sums, rows_after = xp.zeros(len(x)), xp.asarray(ends.repeat(sizes) - np.arange(len(x)) - 1)
     score = _pair_scorer(replace(job, x=x, y=x, xp=xp))

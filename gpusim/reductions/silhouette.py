@@ -76,7 +76,10 @@ def _mean_distances(job: Job, dtype: np.dtype, sizes: np.ndarray) -> tuple[np.nd
 
 
 class _Means:
-    """Rows are the clusters' members, from the largest cluster down. Columns are the first of them: the points."""
+    """Each point's a and b, from tiles whose rows are sorted by cluster, from the largest cluster down.
+
+    The columns, or points, are the same rows without those that are alone in their cluster.
+    """
 
     def __init__(self, tiles: Tiles, sizes: np.ndarray) -> None:
         self.tiles, self.sizes, n_points = tiles, sizes, len(tiles.job.y)
@@ -101,7 +104,10 @@ class _Means:
         return [slice(*ends) for ends in pairwise([rows.start, *inner, rows.stop])]
 
     def _least_mean(self, sums: Array, first: int, size: int, columns: slice) -> Array:
-        """From each point's sums over clusters of `size` that start at row `first`. Those over its own are kept."""
+        """Each point's least mean over other clusters, from its `sums` over clusters of `size` from row `first` on.
+
+        A point's sum over its own cluster goes to `own`.
+        """
         start, stop = max(first, columns.start), min(first + size * len(sums), columns.stop)
         if start < stop:
             points = self.tiles.xp.arange(start, stop)

@@ -15,12 +15,12 @@ from ..fingerprints import CountFingerprints, Fingerprints, bits
 from ..fingerprints.counted import UNFOLDED
 from ..fingerprints.molecules import fingerprinted
 from ..metrics import Metric
-from .mistakes import refuse_shuffled_features, refuse_white_mask
+from .mistakes import refuse_search_result, refuse_shuffled_features, refuse_white_mask
 from .vectors import Vectors
 
 Rows = Fingerprints | CountFingerprints | Vectors
 
-# Sparse bits are packed up to this width, unless the result would be large and outgrow the input.
+# Sparse bits are packed up to this width, unless the packed copy would be both large and larger than the input.
 MAX_PACKED_SPARSE_WIDTH, SMALL_BYTES = 1 << 14, 64 << 20
 
 
@@ -38,6 +38,7 @@ def coerced(value: Any, name: str) -> Any:
     """`value` as a container, a canonical CSR matrix, or a real array of any shape."""
     if isinstance(value, Container) or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
         return value
+    refuse_search_result(value, name)
     value = [value] if is_rdkit_vector(value) else unwrapped(value)
     if isinstance(value, list | tuple):
         first = next((element for element in value if element is not None), None)
@@ -66,7 +67,7 @@ def score_dtype(*inputs: Any) -> np.dtype:
 
 
 def _packed_or_whether_bits(numbers: Any, max_packed_bytes: float) -> Array | bool:
-    """The words of a matrix of 0 and 1, if they are worth making. Otherwise, whether it is such a matrix."""
+    """The packed words, if the matrix is of 0 and 1 and is worth packing. Otherwise, whether it is of 0 and 1."""
     packed_bytes = 8 * numbers.shape[0] * bits.n_words(numbers.shape[1])
     if backend.is_sparse(numbers):
         all_bits = bool((numbers.data == 1).all())
@@ -194,7 +195,7 @@ def _require_counts(rows: Container, name: str, other: str) -> CountFingerprints
 def counted_sides(
     x: Container, y: Container, metric: Metric, names: tuple[str, str]
 ) -> Sequence[CountFingerprints | Vectors]:
-    """The two sides of a comparison in which there are counts, as the rows that give `metric` its meaning."""
+    """Both sides as count fingerprints, or as sparse vectors if `metric` takes their dot product on the host."""
     sides = _require_counts(x, *names), _require_counts(y, *names[::-1])
     if not metric.on_values:
         if metric.uses_width:

@@ -1,4 +1,4 @@
-"""Arrays that could be scored as they are, but almost surely mean something else. `Vectors(X)` is taken as it is."""
+"""Input that could be scored as it is, but almost surely means something else. `Vectors(X)` is taken as it is."""
 
 from collections import Counter
 from typing import Any
@@ -87,4 +87,13 @@ def refuse_shuffled_features(X: Any, Y: Any, names: tuple[str, str]) -> None:
         raise ValueError(
             f"{names[0]} and {names[1]} name the same features in different orders. To pair them by name, put those of "
             f"{names[1]} in the order of {names[0]}; to pair them by position, pass numpy.asarray({names[1]})"
+        )
+
+
+def refuse_search_result(value: Any, name: str) -> None:
+    """Refuse a `TopK` or `Neighbors`, which NumPy would try to read as an array."""
+    if hasattr(type(value), "to_scipy") and hasattr(type(value), "to_dict"):
+        raise TypeError(
+            f"{name} is the result of a search; pass the rows themselves. Only butina, components and split take a "
+            "result, that of threshold_search"
         )

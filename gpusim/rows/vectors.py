@@ -44,7 +44,7 @@ class Vectors(Container):
 
     data: Matrix  # a sparse one is canonical CSR
     name = "X"  # the argument that the rows came as, for messages
-    all_bits = False  # 0/1 rows that are known to be so, yet left unpacked: too sparse, or too large to pack at once
+    all_bits = False  # the rows hold only 0 and 1, but are too sparse or too large to pack at once
     is_borrowed = False  # `data` is the caller's, so nothing may outlive the call
 
     def __init__(self, X: Any, ids: Iterable[Any] | None = None, *, fp_type: str | None = None) -> None:

@@ -2,7 +2,7 @@
 
 `threads` and `processes` share out work, within the cores and memory that `limits` finds, and `progress` reports on
 it. `jit` compiles kernels and `pricing` says when to; `intrinsics` and `heaps` are code that many kernels call.
-`disk` reserves room for a mapped result.
+`cards` finds the GPUs, and `disk` reserves room for a mapped result.
 """
 
 from importlib import import_module

@@ -41,7 +41,7 @@ def _start_worker() -> None:
 def _pool(n_processes: int) -> Executor:
     """Workers that do not run the user's script again, so that it needs no `__main__` guard.
 
-    Forked workers start at once. Where Python does not fork, its own would import the script, and loky's do not.
+    Forked workers start at once. Where Python does not fork, its workers would import the script, so loky's are used.
     """
     import multiprocessing
 

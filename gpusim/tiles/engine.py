@@ -16,8 +16,6 @@ from .stream import Tiles
 
 # Given a sample of scores, the values that divide each row's hits from the rest.
 Cut = Callable[[Array], Array | float]
-
-
 Apply = Callable[[Metric, Array, Array, Array, int, Array], None]
 
 
@@ -39,7 +37,7 @@ def _third_best(scores: Array) -> Array:
 
 
 class Engine(ABC):
-    """Makes tiles of scores, and never names a metric. It overrides the reductions in which it can skip pairs."""
+    """Makes tiles of scores for any metric. A subclass overrides the searches in which it can skip pairs."""
 
     apply = staticmethod(apply_formula)
     mirror = staticmethod(mirror_tile)
@@ -58,7 +56,7 @@ class Engine(ABC):
 
     def threshold(self, job: Job, threshold: float, emit: Emit) -> None:
         """Emit the pairs that score at least `threshold`: if `job.mirrored`, once each, either way round."""
-        search.emit_hits(self.filter(job, lambda _: threshold), threshold, emit)
+        search.emit_hits(self.filter(job, lambda _: np.float64(threshold)), threshold, emit)
 
     def nearest(self, job: Job) -> Array:
         """Each row of y's best score with any row of x."""

@@ -36,7 +36,7 @@ class Hits(NamedTuple):
         xp = namespace(self.rows)
         if not len(self.rows):
             return self
-        # With the scores brought within [-1, 1], one quick sort settles all but the hits whose keys round alike.
+        # With the scores brought within [-1, 1], one sort by a single key orders all hits but those with equal keys.
         sizes = abs(self.scores)
         scale = xp.maximum(xp.where(sizes < np.inf, sizes, 0).max(), 1e-300)
         keys = 4.0 * self.rows - (self.scores / scale).clip(-1.5, 1.5)

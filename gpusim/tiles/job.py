@@ -81,7 +81,7 @@ def packed_span(rows: Rows, span: slice) -> tuple[Fingerprints, int]:
 
 
 def count_up_to(mask: np.ndarray, most: int) -> int:
-    """How many entries are True, or `most` if that is fewer. It stops there, since a long mask outlasts one query."""
+    """How many entries are True, or `most` if that is fewer. It stops early: a full count is slower than a query."""
     count, start, size = 0, 0, 1 << 14
     while count < most and start < len(mask):
         count, start, size = count + int(np.count_nonzero(mask[start : start + size])), start + size, 4 * size

@@ -14,12 +14,12 @@ from .stream import Place, Tiles, panels, squarish, store_condensed, walk
 # mirror(out, rows, columns) copies what that tile of `out` has above the diagonal to its place below.
 Mirror = Callable[[Array, slice, slice], None]
 
-# Of a tile on its way from a card to the host, and of one thread's share in storing it there.
+# The entries in a tile that is copied from a card to the host, and in each thread's task of storing it there.
 DOWNLOAD_ENTRIES, STORE_ENTRIES = 1 << 23, 1 << 19
 
 
 def mirror_tile(out: Array, rows: slice, columns: slice) -> None:
-    """The `Mirror` that needs only the array module."""
+    """The plain `Mirror`, in NumPy or CuPy."""
     xp = backend.namespace(out)
     if rows.start == columns.start:
         square = out[rows, rows]
@@ -61,7 +61,7 @@ def fill_matrix(tiles: Tiles, out: Array, mirror: Mirror = mirror_tile) -> None:
 
 
 def _from_card(tiles: Tiles, triangle: bool, mirrored: bool) -> Iterator[tuple[Place, CardArray]]:
-    """The tiles of a matrix for the host. Mirrored ones are turned on the card, which does that far faster."""
+    """The tiles of a matrix for the host. Mirrored ones are transposed on the card, which does that far faster."""
     (height, width), (most_rows, most_columns) = squarish(tiles, DOWNLOAD_ENTRIES), tiles.shape()
     shape = min(height, most_rows), min(width, most_columns)
     for places in panels(tiles, shape, triangle):

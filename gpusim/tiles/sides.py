@@ -28,12 +28,12 @@ NARROW_ROWS = 512
 OFFSET_SHARE, OFFSET_SAMPLE_ROWS = 16, 33
 
 
-# norms_of(block, name) gives what the formula takes of each row alone. It may refuse the argument `name`.
+# norms_of(block, name) gives each row's xx. It may raise an error about the argument `name`.
 NormsOf = Callable[[Any, str], Array]
 
 
 def row_sums(block: Any) -> Array:
-    """Each row's sum, in an order that only the width decides, so the same on every processor and card.
+    """Each row's sum, in an order that depends only on the width, so it is the same on every processor and card.
 
     A dense block is overwritten. A sparse one is added in column order, as SciPy's product does.
     """
@@ -96,7 +96,7 @@ class Side:
     def _scaled(self, values: Array, exponents: Array) -> Array:
         with np.errstate(under="ignore"):
             scaled = self.xp.ldexp(values, -exponents)
-        # A value keeps its sign, however small beside the others.
+        # A value that underflows keeps its sign.
         return self.xp.where((scaled == 0) & (values != 0), self.xp.copysign(TINIEST, values), scaled)
 
     def block(self, rows: Any, features: slice, dtype: np.dtype) -> Any:
@@ -142,12 +142,12 @@ class Side:
             return self._measure(dtype)
 
         def measured(_: Rows) -> tuple[bool, Array, Array | None]:
-            is_held = self._measure(dtype)
+            fits_dtype = self._measure(dtype)
             wait(self.xp)  # a later call may be on another stream
-            return is_held, self.norms, self.exponents
+            return fits_dtype, self.norms, self.exponents
 
-        is_held, self.norms, self.exponents = self.rows.prepared(("norms", dtype, self.norms_of), measured)
-        return is_held
+        fits_dtype, self.norms, self.exponents = self.rows.prepared(("norms", dtype, self.norms_of), measured)
+        return fits_dtype
 
     def _measure(self, dtype: np.dtype) -> bool:
         xp = self.xp
@@ -185,7 +185,7 @@ def sample_of(rows: Rows, xp: Namespace) -> Array:
 
 
 def subtract_offset(sides: list[Side]) -> None:
-    """Have the sides subtract a common offset that would cost a product digits. It changes no distance."""
+    """Have the sides subtract a large common offset, which changes no distance but would cost a product digits."""
     xp, larger = sides[0].xp, max(sides, key=lambda side: side.n_rows).rows
     if any(side.packed for side in sides):
         return
@@ -201,7 +201,7 @@ def subtract_offset(sides: list[Side]) -> None:
         side.offset = offset
 
 
-# A column goes through the dense product once this share of all pairs meets in it.
+# A column goes through the dense product if, in this share of all pairs, both rows use it.
 DENSE_COLUMN_SHARE = 0.004
 SAMPLE_ROWS = 2000
 # The most entries in a temporary array: a dense side made sparse, a table of columns, or a run of indices.
@@ -297,14 +297,14 @@ def sparse_sides(sides: list[Rows], norms_of: NormsOf, repeatable: bool, all_col
     sparse = [side for side in operands if isinstance(side, SparseSide)]
     if len(sparse) < len(operands):
         return operands
-    width, columns = (sides[0].shape[1], _used_columns(min((side.data for side in sparse), key=lambda data: data.nnz)))
-    if all_columns:
-        columns = reduce(np.union1d, (_used_columns(side.data) for side in sparse))
+    width, matrices = sides[0].shape[1], [side.data for side in sparse]
+    needed = matrices if all_columns else [min(matrices, key=lambda matrix: matrix.nnz)]
+    columns = reduce(np.union1d, map(_used_columns, needed))
     locate, n_dense = _locator(columns, np.arange(len(columns)), width), 0
     if not repeatable or all(side.integral for side in sparse):
-        meeting = _shares(sparse[0], locate, len(columns)) * _shares(sparse[-1], locate, len(columns))
+        pair_shares = _shares(sparse[0], locate, len(columns)) * _shares(sparse[-1], locate, len(columns))
         busy = np.zeros(len(columns), bool)
-        busy[np.flatnonzero(meeting > DENSE_COLUMN_SHARE)[:FEATURE_CHUNK]] = True
+        busy[np.flatnonzero(pair_shares > DENSE_COLUMN_SHARE)[:FEATURE_CHUNK]] = True
         n_dense = int(busy.sum())
         locate = _locator(columns, np.where(busy, busy.cumsum(), n_dense + (~busy).cumsum()) - 1, width)
     parts = [part for part in (slice(0, n_dense), slice(n_dense, len(columns))) if part.stop > part.start]

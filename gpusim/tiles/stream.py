@@ -19,6 +19,8 @@ Shape = tuple[int, int]
 
 
 class Place(NamedTuple):
+    """Where a tile lies among a job's pairs."""
+
     rows: slice
     columns: slice
     share: float  # of the job
@@ -30,7 +32,7 @@ class Tiles(ABC):
     margin = 0.0  # how far a tile's score may be from that of `exact_scores`
     calls_blas = False
     mirrors = True  # copying a score across the diagonal takes less time than making it
-    grain = 1  # tiles begin at multiples of this
+    grain = 1  # a tile's first row and column are multiples of this
 
     def __init__(self, job: Job, dtype: np.dtype, xp: Namespace) -> None:
         self.job, self.dtype, self.xp = job, dtype, xp
@@ -56,7 +58,7 @@ class Tiles(ABC):
         return self.xp is np and out.ndim == 2 and out.flags.aligned and out.strides[0] > out.strides[1] == out.itemsize
 
     def scratch(self, name: str, shape: Shape, dtype: np.dtype) -> Array:
-        """An array that lasts until this thread asks for that name again: new pages would cost more than the tile."""
+        """A buffer that is reused when this thread asks for that name again, since allocating is slower than a tile."""
         if self.xp is not np:
             return self.xp.empty(shape, dtype)
         key, size = (threading.get_ident(), name), shape[0] * shape[1]
@@ -71,7 +73,7 @@ class Tiles(ABC):
         return self._scratch[key]
 
     def scores(self, rows: slice, columns: slice) -> Array:
-        """One tile, which lasts until this thread's next."""
+        """One tile's scores, in a buffer that this thread's next tile overwrites."""
         self.write(rows, columns, out := self.scratch("scores", (length(rows), length(columns)), self.dtype))
         return out
 
@@ -102,25 +104,25 @@ class Tiles(ABC):
             self.job.metric.require_finite(scores)
 
     def set_own(self, rows: slice, columns: slice, scores: Array, value: Array | float) -> None:
-        """In a tile of a set against itself, set each row's score with itself: to a number, or to its entry."""
+        """In a tile of a set against itself, set each row's score with itself to `value`, or to `value[row]`."""
         start, stop = max(rows.start, columns.start), min(rows.stop, columns.stop)
         if self.job.is_self and start < stop:
             own = backend.namespace(scores).arange(start, stop)
             scores[own - rows.start, own - columns.start] = value if isinstance(value, float) else value[start:stop]
 
     def widest(self, height: int) -> int:
-        """How wide a tile of this height may be, if that is more than its `shape`."""
+        """The greatest width for a search's tile of this height, or 0 to keep that of `shape`."""
         return 0
 
     def peaks(self, scores: Array, n_groups: int) -> Array:
-        """Each row's best score in each of `n_groups` groups of its columns, which share none."""
+        """Each row's best score in each of `n_groups` disjoint groups of columns."""
         height, width = scores.shape
         return scores[:, : width - width % n_groups].reshape(height, -1, n_groups).max(axis=1)
 
     def reaching(self, scores: Array, floors: Array) -> Array:
-        """The flat places, in order, of a tile's scores that are at least their row's floor."""
+        """The flat indices, in order, of a tile's scores that are at least their row's floor."""
         xp, width = self.xp, scores.shape[1]
-        active = xp.flatnonzero(scores.max(axis=1) >= floors)  # in most tiles, few rows are
+        active = xp.flatnonzero(scores.max(axis=1) >= floors)  # in most tiles, few rows have a hit
         if 2 * len(active) >= len(scores):
             return xp.flatnonzero(scores >= floors[:, None])
         flat = xp.flatnonzero(scores[active] >= floors[active, None])
@@ -138,7 +140,7 @@ class Tiles(ABC):
         return found
 
     def best_possible(self, rows: Array) -> Array | float:
-        """A score that no pair of each of these rows beats."""
+        """An upper bound on the scores of each of these rows."""
         return math.inf
 
 
@@ -160,14 +162,14 @@ def store_condensed(out: Array, n: int, rows: slice, columns: slice, scores: Arr
 
 
 def squarish(tiles: Tiles, entries: int) -> Shape:
-    """A shape of about so many entries, which is long only against few rows."""
+    """A tile shape of about so many entries: a square, or longer if one side has few rows."""
     side = math.isqrt(entries)
     height, width = (max(side, entries // len(other)) for other in (tiles.job.y, tiles.job.x))
     return max(1, height // tiles.grain) * tiles.grain, max(1, width // tiles.grain) * tiles.grain
 
 
 def panels(tiles: Tiles, shape: Shape, triangle: bool) -> Iterator[list[Place]]:
-    """Load each panel in turn, and give the places of its tiles.
+    """Load each panel (the columns that an engine holds at once) in turn, and give the places of its tiles.
 
     In a `triangle`, a strip's first tile starts with the whole square on the diagonal, and the rest lie above it.
     """
@@ -194,7 +196,7 @@ def panels(tiles: Tiles, shape: Shape, triangle: bool) -> Iterator[list[Place]]:
 
 
 class _InOrder:
-    """Runs numbered steps one at a time and in order, whichever thread brings them, and whenever."""
+    """Runs numbered steps one at a time and in order, though threads may add them in any order."""
 
     def __init__(self) -> None:
         self.waiting: dict[int, Callable[[], object] | None] = {}
@@ -218,8 +220,8 @@ def walk(
 ) -> None:
     """Call `visit(rows, columns)` for each tile, from several threads.
 
-    It may return a last step, such as adding to a total. Those run one at a time, for each row from left to right
-    and for each column downwards, so they need no lock, and sums round alike in every run.
+    `visit` may return a function, such as one that adds to a total. Those run one at a time, for each row from left to
+    right and for each column downwards, so they need no lock, and sums round alike in every run.
     """
     shape, all_rows, all_columns = shape or tiles.shape(), slice(0, len(tiles.job.x)), slice(0, len(tiles.job.y))
     calls_blas = tiles.xp is np and (calls_blas or tiles.calls_blas)
@@ -231,8 +233,8 @@ def walk(
         return
     queued: list[Any] = []
 
-    def keep_pace() -> None:
-        """Stay one tile ahead of a card, or progress would count tiles as they queue, and Ctrl-C leave them running."""
+    def wait_for_card() -> None:
+        """Queue at most one tile ahead of the GPU, so that progress counts finished work and Ctrl-C stops it."""
         if tiles.xp is not np:
             queued.append(tiles.xp.cuda.get_current_stream().record())
             if len(queued) > 1:
@@ -241,7 +243,7 @@ def walk(
     def work(numbered: tuple[int, Place]) -> None:
         number, (rows, columns, share) = numbered
         steps.add(number, visit(rows, columns))
-        keep_pace()
+        wait_for_card()
         tiles.job.advance(share)
 
     for places in panels(tiles, shape, triangle):

@@ -179,7 +179,7 @@ def test_dbscan_takes_the_distances(engine):
 @pytest.mark.parametrize(("n_rows", "message"), [(3000, "gives over"), (200_000, "gives about")])
 def test_too_many_hits_are_refused(kernels, n_rows, message, monkeypatch):
     monkeypatch.setattr(gpusim.backend, "free_memory", lambda xp: 40e6)
-    with pytest.raises(ValueError, match=f"threshold 0.1 {message} .* Raise the threshold"):
+    with pytest.raises(ValueError, match=f"threshold 0.1 {message} .* Use a stricter threshold"):
         threshold_search(np.ones((n_rows, 8), bool), threshold=0.1, device="cpu")
 
 

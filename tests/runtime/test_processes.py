@@ -179,7 +179,7 @@ def test_a_memory_cap_refuses_oversized_jobs():
         X = np.ones((30_000, 8), bool)
         with pytest.raises(MemoryError, match="needs 7.20 GB .* out="):
             gpusim.pairwise_similarity(X)
-        with pytest.raises(MemoryError, match="Raise the threshold"):
+        with pytest.raises(MemoryError, match="stricter threshold"):
             gpusim.threshold_search(X, threshold=0.5)
     """
     run(code, OPENBLAS_NUM_THREADS="1", GPUSIM_NUM_THREADS="2")

@@ -51,7 +51,7 @@ class Panels(Piece):
         return {"bits": self.bits, "first": 0, "depth": self.depth, **rows}
 
     def as_x(self, rows: slice) -> dict[str, Any]:
-        """With a copy of the blocks that hold these rows, in the layout for x."""
+        """`as_y`, but with a copy of the blocks that hold these rows, in the layout for x."""
         parts = self.bits[rows.start // BLOCK_SIDE : n_blocks(rows.stop)].view(np.uint32).reshape(-1, 2, 2)
         return self.as_y() | {"bits": parts.swapaxes(1, 2).copy().reshape(-1).view(np.uint64), "first": rows.start}
 
@@ -98,7 +98,7 @@ def matrix_kernel(job: Job, dtype: np.dtype) -> CudaKernel:
 
 
 class PanelTiles(PieceTiles[Panels]):
-    mirrors = False  # writing bounds the speed
+    mirrors = False  # the speed is that of writing to memory, so copying a score saves nothing
     on_bits = True
 
     def __init__(self, job: Job, dtype: np.dtype) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 from ...backend import to_host
 from ...fingerprints import Fingerprints
 from ...gemm import Gemm
-from ...runtime.progress import silent
 from ...tiles.hits import Hits
 from ...tiles.job import FLOAT64, Job
 from ...tiles.stream import Tiles
@@ -20,7 +19,7 @@ N_QUERIES, N_ROWS, K = 40, 150, 5
 
 
 def _trial(job: Job) -> Job:
-    """It has more than a block of rows and a panel of bits, every density from empty to full, and equal rows."""
+    """A small job like this one, with more than a block of rows and a panel of bits, any density, and equal rows."""
     random, width = np.random.default_rng(0), 600 if job.on_bits else 70
     values = random.uniform(1, 4, (N_ROWS, width))
     values *= random.random(values.shape) < np.linspace(0, 1, N_ROWS)[:, None]
@@ -28,16 +27,9 @@ def _trial(job: Job) -> Job:
     values[100:103] = values[70]
     values = values[np.arange(N_ROWS) * 7 % N_ROWS]
     if job.on_bits:
-        x = y = Fingerprints.from_dense(values > 0)
-        return replace(job, x=x, y=y, is_self=True, advance=silent, allowed=None)
-    return replace(
-        job,
-        x=stored_as(values[:N_QUERIES], job.x),
-        y=stored_as(values, job.y),
-        is_self=False,
-        advance=silent,
-        allowed=None,
-    )
+        rows = Fingerprints.from_dense(values > 0)
+        return Job(rows, rows, True, job.metric, job.xp)
+    return Job(stored_as(values[:N_QUERIES], job.x), stored_as(values, job.y), False, job.metric, job.xp)
 
 
 def _all_scores(tiles: Tiles) -> np.ndarray:

@@ -26,7 +26,7 @@ from .search import KeeperName, TileSearch, strip_height
 from .sides import Piece, Pieces
 from .tiles import PieceTiles, Sums, apply_formula
 
-# With 24 bits for each of a row's levels, about one level in 50 is lost to another in the same bit.
+# With 24 bits for each of a row's levels, about one level in 50 hashes to the same bit as another.
 BITS_PER_LEVEL, MIN_SKETCH_BITS = 24, 256
 MAX_MEAN_TOTAL, MAX_TOTAL = 1024, 1 << 24
 GROUP_ROWS, BLOCK_WARPS = 1024, 4  # as in kernels/count_products.cu
@@ -54,7 +54,7 @@ def _totals(rows: Rows) -> tuple[int, float]:
 
 
 def _entry_bytes(rows: Rows, bytes_each: int) -> int:
-    """For a row of the mean length."""
+    """The bytes of a row with the mean number of entries."""
     return 16 + bytes_each * -(-len(_counted(rows).keys) // len(rows))
 
 
@@ -117,7 +117,7 @@ def _listed_side(job: Job, rows: Rows) -> Pieces[Listed]:
 
 
 def dot_type(job: Job) -> np.dtype:
-    """The narrowest type that holds every xy, since the tile's bytes bound the speed."""
+    """The narrowest type that holds every xy, since memory bandwidth limits the speed."""
     x, y = (_totals(rows)[0] for rows in (job.x, job.y))
     most = x * y if job.multiplies_counts else min(x, y)
     return np.dtype(np.uint16 if most < 1 << 16 else np.uint32 if most < 1 << 32 else np.uint64)

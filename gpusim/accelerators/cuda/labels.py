@@ -15,7 +15,7 @@ from .launch import CudaKernel, same
 
 THREADS = 512  # as in kernels/labels.cuh
 BLOCKS_PER_MULTIPROCESSOR = 3
-# Each block clears and hands over a table of its own, which a few items would not repay.
+# Each block clears a table of its own and adds it to the result, which is not worth doing for fewer items.
 MIN_BLOCK_ITEMS = 1 << 13
 MAX_CELLS = (1 << 31) - 1
 INT64 = np.iinfo(np.int64)
@@ -23,9 +23,8 @@ INT64 = np.iinfo(np.int64)
 
 def _applies(a: Any, b: Any) -> bool:
     def suits(labels: Any) -> bool:
-        return (
-            backend.on_device(labels) and labels.ndim == 1 and labels.dtype.kind in "iu" and labels.dtype != np.uint64
-        )
+        is_vector = backend.on_device(labels) and labels.ndim == 1
+        return is_vector and labels.dtype.kind in "iu" and labels.dtype != np.uint64
 
     return suits(a) and suits(b) and len(a) == len(b) > 0
 

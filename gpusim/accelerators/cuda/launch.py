@@ -49,15 +49,7 @@ class CudaKernel:
         """
         function, parameters = _load(xp, self)
         values = _checked_all(xp, xp.cuda.Device().id, self.name, parameters, arguments)
-        passed = (
-            np.array([value], parameter.dtype)
-            if parameter.members
-            else np.uintp(value)
-            if parameter.is_array
-            else value
-            for parameter, value in zip(parameters, values, strict=True)
-        )
-        function((blocks,), (threads,), tuple(passed))
+        function((blocks,), (threads,), tuple(map(_as_passed, parameters, values)))
 
     def launch_each(self, xp: Namespace, n_threads: int, /, **arguments: Any) -> None:
         """Launch at least `n_threads` threads that work alone."""
@@ -92,6 +84,13 @@ class CudaKernel:
 @cache
 def _load(xp: Namespace, kernel: CudaKernel) -> tuple[Any, list[source.Parameter]]:
     return xp.RawKernel(kernel.text, kernel.name, source.OPTIONS), source.parameters(kernel.name, kernel.text)
+
+
+def _as_passed(parameter: source.Parameter, value: Any) -> Any:
+    """A checked value as CuPy takes it: a struct as an array of one record, and an address as an unsigned integer."""
+    if parameter.members:
+        return np.array([value], parameter.dtype)
+    return np.uintp(value) if parameter.is_array else value
 
 
 def _checked_all(
@@ -136,5 +135,5 @@ def region_struct(rows: slice, columns: slice, pairs: int = ALL_PAIRS) -> dict[s
 
 
 def same(found: Any, expected: Any) -> bool:
-    """Whether device arrays equal the host arrays that they should."""
+    """Whether each device array in `found` equals its host array in `expected`."""
     return all(np.array_equal(ours.get(), theirs) for ours, theirs in zip(found, expected, strict=True))

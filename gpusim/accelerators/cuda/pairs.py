@@ -59,7 +59,7 @@ def count_struct(rows: CountFingerprints) -> dict[str, Any]:
 
 
 def stored_as(values: np.ndarray, rows: Container) -> Rows:
-    """Small values that are not negative, stored as these rows are: a trial of the kernel that would read those."""
+    """Small, non-negative test values in the container and dtype of `rows`, to check the kernel that reads those."""
     if isinstance(rows, Fingerprints | CountFingerprints):
         return rows.kind().from_dense(values >= 1 if isinstance(rows, Fingerprints) else values.astype(int))
     dtype = card_dtype(rows.anchor.dtype)
@@ -93,10 +93,8 @@ def _sums(xp: Namespace, x: Taken, y: Taken, metric: Metric) -> Array:
         kernel.launch_each(xp, len(x), **sides, **pairs, multiplies=metric.on_values, sums=sums)
         return sums
     width = x.rows.arrays[0].shape[1] if _terms(x.rows, y.rows, metric) == "packed" else x.rows.shape[1]
-    sums, sides = (
-        xp.empty((-(-width // FEATURE_CHUNK), 4, len(x))),
-        {"x": rows_struct(x.rows), "y": rows_struct(y.rows)},
-    )
+    sums = xp.empty((-(-width // FEATURE_CHUNK), 4, len(x)))
+    sides = {"x": rows_struct(x.rows), "y": rows_struct(y.rows)}
     kernel.launch_warps(xp, len(sums) * len(x), **sides, **pairs, width=width, sums=sums)
     return sums
 
@@ -115,7 +113,7 @@ def _check_sums(xp: Namespace, x: Container, y: Container, metric: Metric) -> bo
     x, y = stored_as(a, x), stored_as(b, y)
     a, b = (rows.to_scipy().toarray() if isinstance(rows, CountFingerprints) else np.asarray(rows) for rows in (x, y))
     a, b = a.astype(np.float64), b[::-1].astype(np.float64)
-    if _terms(x, y, metric) == "differences":
+    if _terms(x, y, metric) == "differences" and not isinstance(x, CountFingerprints):  # whose sums are exact
         a, b = a - b, 0 * b
     terms = [a * b, a, b] if metric.masked else [a * b, a * a, b * b]
     if isinstance(x, CountFingerprints) and not metric.on_values:

@@ -91,12 +91,9 @@ class CardProduct(_ExactByKernel, CardTiles):
     side_type = CardSide
 
     def sum_types(self) -> tuple[np.dtype, np.dtype, np.dtype] | None:
-        work = self.precision.work
-        return (
-            None
-            if self.scaled or self.rescores_close_pairs
-            else (self.precision.dots if len(self.x.features) == 1 else FLOAT64, work, work)
-        )
+        if self.scaled or self.rescores_close_pairs:
+            return None
+        return self.precision.dots if len(self.x.features) == 1 else FLOAT64, self.precision.work, self.precision.work
 
     def sums(self, rows: slice, columns: slice) -> Sums:
         return self.dots(rows, columns), self.xx[rows], self.yy[columns]
@@ -179,7 +176,7 @@ class HalfSearch(TileSearch[Halves]):
 
     @cached_property
     def larger(self) -> Rows:
-        """This side gives the centre, so that it can keep its layout for any other."""
+        """The centre comes from this side alone, so that its cached layout serves any queries."""
         return max(self.job.y, self.job.x, key=len)
 
     @cached_property
@@ -192,9 +189,8 @@ class HalfSearch(TileSearch[Halves]):
         row_bytes = 2 * _aligned(rows.shape[1]) + MEASURE_BYTES
         row_bytes += 0 if backend.on_device(rows.anchor) else rows.nbytes // len(rows)
         key = ("halves", self.job.metric.is_distance) if rows is self.larger else None
-        return Pieces(
-            rows, self.xp, partial(_halves, centre=self.centre, is_distance=self.job.metric.is_distance), row_bytes, key
-        )
+        lay_out = partial(_halves, centre=self.centre, is_distance=self.job.metric.is_distance)
+        return Pieces(rows, self.xp, lay_out, row_bytes, key)
 
     def strip_height(self, n_columns: int) -> int:
         return min(super().strip_height(n_columns), strip_height(self.xp, "float16", n_columns, self.job.x.shape[1]))

@@ -1,7 +1,7 @@
 """The top k and the threshold search on a card, for every kind of row.
 
 Both go through the queries in strips, with one wait for each. A `Search` scans a strip into one of the two keepers
-of kernels/keepers.cuh, and knows nothing else of which search it serves.
+of kernels/keepers.cuh, which hold a threshold search's hits or a top k. The scan is the same for both.
 """
 
 from abc import ABC, abstractmethod
@@ -56,7 +56,7 @@ def block_spans(stop: int, most: int, start: int = 0) -> list[slice]:
 
 
 def strip_height(xp: Namespace, product: Arithmetic, n_columns: int, width: int) -> int:
-    """How many rows to compare with so many columns between two looks at Ctrl-C."""
+    """How many rows to compare with so many columns between two checks for Ctrl-C."""
     return int(STRIP_SECONDS / current_card(xp).seconds(product, n_columns, width))
 
 
@@ -70,7 +70,7 @@ class Search(ABC, Generic[LaidOut]):
 
     @abstractmethod
     def kernel(self, keeper: KeeperName) -> CudaKernel:
-        """The kernel that scans, whose check stands for the whole search."""
+        """The kernel that scans. Its check on first use runs the whole search."""
 
     @abstractmethod
     def side(self, rows: Rows) -> Pieces[LaidOut]:
@@ -92,7 +92,7 @@ class Search(ABC, Generic[LaidOut]):
         return type(self)(job)
 
     def suits(self) -> bool:
-        """Whether these very rows can be searched so. It is asked only if the kernel works."""
+        """Whether the job's values allow this search. It is called only if the kernel works."""
         return True
 
     def sides(self) -> tuple[Pieces[LaidOut], Pieces[LaidOut]]:
@@ -166,11 +166,10 @@ def _top_k_of_pieces(
         n_lists = search.n_lists(length(rows), n_columns, backend.n_that_fit(xp, most, 2 * length(rows) * list_bytes))
         keeper = _best_hits(xp, rows, allowed, k, n_lists, min(2 * k + WARP, n_columns))
         search.scan(x, y, rows, slice(0, n_columns), NOT_OWN if job.is_self and x is y else ALL_PAIRS, keeper)
-        results = {"row_ids": x.order, "first_id": y.start, "in_order": k <= MAX_RANKED, "ids": indices}
+        results = {"row_ids": x.order, "first_id": y.start, "in_order": k <= MAX_RANKED}
+        results |= {"ids": indices, "scores": scores}
         scratch = _hit_list(xp, length(rows) * (2 * k + WARP))
-        RANK.launch_warps(
-            xp, length(rows), best=keeper.struct, n_rows=length(rows), scratch=scratch, scores=scores, **results
-        )
+        RANK.launch_warps(xp, length(rows), best=keeper.struct, n_rows=length(rows), scratch=scratch, **results)
         job.advance(share * length(rows) / x.n_rows)
     if k > MAX_RANKED:
         for rows in spans(x.n_rows, backend.n_that_fit(xp, x.n_rows, 256 * k)):  # a sort's keys and scratch

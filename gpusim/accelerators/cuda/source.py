@@ -80,7 +80,7 @@ def _number(value: float) -> _Term:
 
 
 def _printed(expression: Expression, names: tuple[str, ...], most: float) -> str:
-    """A C expression, whose arguments up to n are integers of at `most`."""
+    """A C expression, whose arguments up to n are integers no larger than `most`."""
     lines: list[str] = []
 
     def step(name: str, *terms: _Term) -> _Term:
@@ -96,7 +96,7 @@ def _printed(expression: Expression, names: tuple[str, ...], most: float) -> str
 
 
 def _formula_macros(metric: Metric, on_bits: bool) -> dict[str, str]:
-    """Those of formula.cuh."""
+    """The macros that formula.cuh needs."""
     most = MAX_BITS if on_bits and metric.bounded else math.inf  # `divide_counts` cannot divide by 0
     lowest, highest = (_printed(bound, BOUND_ARGUMENTS, math.inf) for bound in metric.score_bounds)
     scores = {"FORMULA": _printed(metric.expression, FORMULA_ARGUMENTS, most), "LOWEST": lowest, "HIGHEST": highest}
@@ -116,9 +116,8 @@ def prelude(settings: Mapping[str, Any], metric: Metric | None, on_bits: bool) -
         if len(name) > 1 and name.isupper():
             lines.append(f"#define {name} {int(value) if isinstance(value, bool) else value}")
         else:
-            lines.append(
-                f"typedef {f'struct {value}' if isinstance(value, str) else _C_NAMES[np.dtype(value)]} {name};"
-            )
+            c_type = f"struct {value}" if isinstance(value, str) else _C_NAMES[np.dtype(value)]
+            lines.append(f"typedef {c_type} {name};")
     return "\n".join(lines)
 
 

@@ -87,7 +87,7 @@ class CardTiles(Tiles):
 
     @abstractmethod
     def sum_types(self) -> tuple[np.dtype, np.dtype, np.dtype] | None:
-        """Those of xy and of the norms, and the one to compute the formula in; or None if there are no sums."""
+        """The dtypes of xy, of the norms and of the formula's arithmetic; or None if `sums` cannot be used."""
 
     def histogram(self, edges: np.ndarray) -> tuple[Callable[[slice, slice], None], Array] | None:
         xp, metric = self.xp, self.job.metric
@@ -112,9 +112,8 @@ class CardTiles(Tiles):
 
         def check() -> bool:
             (xy, xx, yy), trial_edges = _trial_sums(dot, norm), np.array([0.125, 0.3, 0.5, 0.55, 1])
-            engine.apply_formula(
-                metric, xy, xx.astype(real), yy.astype(real), 23, scores := np.empty(xy.shape, self.dtype)
-            )
+            scores = np.empty(xy.shape, self.dtype)
+            engine.apply_formula(metric, xy, xx.astype(real), yy.astype(real), 23, scores)
             count, counts = counter(trial_edges, 23, UPPER_TRIANGLE)
             count((xp.asarray(xy), xp.asarray(xx), xp.asarray(yy)), slice(0, len(xx)), slice(0, len(yy)))
             upper = scores[np.triu_indices(len(xx), 1, len(yy))].astype(np.float64)

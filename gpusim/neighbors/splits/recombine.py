@@ -1,7 +1,7 @@
 """The best of several cuts in two, by minimum cuts in a flow network.
 
-The smaller part of a cut is many pieces, some cheap and some dear, and no move of one node can swap a whole piece. But
-if each of its rows earns a fixed price, the most profitable set of candidates is a closure problem, which a maximum
+The smaller part of a cut is many pieces, some cheap and some costly, and no move of one node can swap a whole piece.
+But if each of its rows earns a fixed price, the most profitable set of candidates is a closure problem, which a maximum
 flow solves exactly. A higher price gives a superset, so a few prices find the set of about the right size.
 """
 

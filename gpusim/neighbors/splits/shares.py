@@ -51,7 +51,7 @@ def most_kept(counts: np.ndarray, shares: np.ndarray, n_rows: int, fewest: int =
 
 
 def _rooms(counts: np.ndarray, n_free: int, shares: np.ndarray) -> np.ndarray:
-    """How many of `n_free` more rows each part should get, so that those that stay short use their slack alike."""
+    """How many of `n_free` more rows each part should get, with any shortfall shared in proportion to slack."""
     missing, slack = np.maximum(1, shares * (counts.sum() + n_free)) - counts, slack_of(shares)
     levels = np.sort(np.append(missing / slack, 0))[::-1]
     level = np.interp(n_free, np.maximum(0, missing - levels[:, None] * slack).sum(axis=1), levels)

@@ -19,8 +19,8 @@ COST_STEPS = 16
 def _aims(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The share that each part aims at, and the free rows that it may count on.
 
-    Cutting less off a part that holds most rows drops fewer, so it takes all its slack, and leaves the free rows to
-    the others.
+    A part that holds most rows aims at its largest allowed share, since a smaller cut drops fewer rows. It leaves the
+    free rows, those of the small components, to the other parts.
     """
     is_main, total = problem.least > 0.5, problem.weights.sum() + problem.n_free
     shares = np.where(is_main, problem.most, (problem.least + problem.most) / 2)
@@ -46,22 +46,19 @@ def _sample_edges(graph: Graph, costs: np.ndarray, keys: np.ndarray, sample: Gra
 
 
 def by_metis(problem: Problem, random: np.random.Generator, metis: Any) -> np.ndarray | None:
-    """METIS's partition, which finds the narrow places between series. None if the parts are too small for it."""
+    """METIS's partition, which finds where few edges join two groups of rows. None if the parts are too small."""
     (indptr, indices), weights, index = problem.graph, problem.weights, metis.zero_copy_dtype()
     shares, free = _aims(problem)
     targets = shares * (weights.sum() + problem.n_free) - free
     if targets.min() < FEWEST_NODES * weights.max():
         return None
-    # METIS minimises the edges that it cuts, but we pay in nodes, and dropping one cuts all of its edges.
+    # METIS minimises the edges that it cuts, but a split's cost is in nodes, and dropping one cuts all its edges.
     costs = -(-EDGE_SCALE * weights // np.maximum(1, np.diff(indptr)))
-    sample, edge_weights = (
-        Graph(np.zeros(len(indptr), index), np.empty(len(indices), index)),
-        np.empty(len(indices), index),
-    )
+    sample = Graph(np.zeros(len(indptr), index), np.empty(len(indices), index))
+    edge_weights = np.empty(len(indices), index)
     keys = random.integers(1 << 31, size=len(costs))
-    _sample_edges.if_worthwhile(pricing.estimate(steps=5 * len(indices)))(
-        problem.graph, costs, keys, sample, edge_weights
-    )
+    sample_edges = _sample_edges.if_worthwhile(pricing.estimate(steps=5 * len(indices)))
+    sample_edges(problem.graph, costs, keys, sample, edge_weights)
     n_edges = sample.indptr[-1]
     found = metis.part_graph(
         len(shares),
@@ -158,7 +155,7 @@ def _grow(
 def by_growing(problem: Problem, random: np.random.Generator, largest_first: bool) -> np.ndarray:
     """Each part but the last grows from a random node, always by the node with the least share of neighbours beyond.
 
-    The last is left with the outskirts, which cost less than any one piece where the graph has no narrow place.
+    The last is left with the graph's periphery. Where the graph has no sparse cut, that drops the fewest rows.
     """
     shares, free = _aims(problem)
     order = np.argsort(-shares if largest_first else shares, kind="stable").tolist()
