@@ -90,7 +90,8 @@ def _graph_at(neighbors: Neighbors, threshold: Threshold, metric: MetricOption, 
             "X holds hits of queries in a library; search the set against itself, with no library or where"
         )
     if neighbors.metric.reported(threshold) < least_score(neighbors.threshold, neighbors.dtype, neighbors.metric):
-        raise ValueError(f"X lacks the pairs beyond {neighbors.threshold}; search again at threshold {threshold}")
+        side = "beyond" if neighbors.metric.is_distance else "below"
+        raise ValueError(f"X lacks the pairs {side} {neighbors.threshold}; search again at threshold {threshold}")
     if neighbors.metric not in (resolve(metric), resolve(metric).on_bits()):
         raise ValueError(f"X was searched with {neighbors.metric.name}, not {metric}; leave out metric")
     neighbors.metric.require_symmetric(function)
