@@ -135,7 +135,10 @@ class NamedMetric(Metric):
 
 
 class UnscaledMetric(Metric):
-    """A named formula that has no bounds, and so runs as a user's does."""
+    """The dot product or the Euclidean distance. Bounds are derived as for a user's formula.
+
+    Engines know the rounding error of just these two, so no other formula may be one.
+    """
 
     unscaled = symmetric = True
 

@@ -1,10 +1,9 @@
 """The engines for a GPU, one for each kind of row: small kernels, in kernels/, that CuPy compiles on first use.
 
 `bits`, `counts` and `reals` each lay out one kind of row, and multiply two `sides` of it; `groups` shortens a long
-search of bits. What follows a product is
-shared: `search` keeps the hits, and `tiles` applies the formula or counts a histogram. `pairs` sums listed pairs, and
-`labels` counts contingency tables. Every kernel goes through `launch`, and `checks` compares it with NumPy on first
-use. One that fails falls back to the array code that it overrides.
+search of bits. What follows a product is shared: `search` keeps the hits, and `tiles` applies the formula or counts a
+histogram. `pairs` sums listed pairs, and `labels` counts contingency tables. Every kernel goes through `launch`, and
+`checks` compares it with NumPy on first use. One that fails falls back to the array code that it overrides.
 """
 
 from abc import abstractmethod
