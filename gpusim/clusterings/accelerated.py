@@ -21,12 +21,14 @@ from .table import Table, dense_if_small, fits_dense, margin_of, run_edges, sum_
 
 DenseCount = Callable[[Codes, Codes], Array]
 SparseCount = Callable[[Codes, Codes], tuple[Array, Array]]
+Runs = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 FEW_ITEMS = 1 << 12  # nothing is quicker than the plain functions on so few
 ITEMS_PER_THREAD = 1 << 17  # fewer take less time than waking a thread
 CACHED_ITEMS = 1 << 16  # the encoded pairs of so many stay in cache until they are counted
 LONG_RUN = 4  # neighbouring items with one pair of labels; shorter runs save nothing
 RUN_BITS = 16  # hold the length of a run
+HASH_SLOTS = 1 << 13  # of a table that stays in cache
 
 
 def threads_for(xp: Namespace, n_items: int) -> int | None:
@@ -184,19 +186,57 @@ def _has_long_runs(a: np.ndarray, b: np.ndarray) -> bool:
     return LONG_RUN * int(np.count_nonzero(changes)) <= len(changes)
 
 
-def _runs(a: np.ndarray, b: np.ndarray) -> list[np.ndarray]:
-    """The two values, and the length, of each run of neighbouring items that have the same two. Long runs are cut."""
+def _plain_runs(a: np.ndarray, b: np.ndarray) -> Runs:
+    """The two values, and the length, of each run of neighbouring items that have the same two."""
+    is_edge = np.ones(len(a) + 1, bool)
+    np.logical_or(a[1:] != a[:-1], b[1:] != b[:-1], out=is_edge[1:-1])
+    edges = is_edge.nonzero()[0]
+    return a.take(edges[:-1]), b.take(edges[:-1]), edges[1:] - edges[:-1]
+
+
+def _merged_runs(a: np.ndarray, b: np.ndarray) -> Runs:
+    """`_plain_runs`, with most of the runs of one pair added together, which leaves far fewer to sort."""
+    runs, ends, latest_row = (
+        np.empty((len(a), 3), np.int64),
+        np.empty(len(a), np.uint16),
+        np.zeros(HASH_SLOTS, np.uint16),
+    )
+    first, second, lengths = runs[: _add_runs(_read_only(a), _read_only(b), runs, ends, latest_row)].T
+    return first.copy(), second.copy(), lengths.copy()
+
+
+@jit.Kernel
+def _add_runs(a: np.ndarray, b: np.ndarray, runs: np.ndarray, ends: np.ndarray, latest_row: np.ndarray) -> int:
+    """Fill the first rows of `runs`, and return their number. `latest_row` is a hash table, keyed on the pair."""
+    n_ends, one = np.uint64(0), np.uint64(1)
+    for item in range(one, np.uint64(len(a))):  # with no branch, as the processor cannot foresee where a run ends
+        ends[n_ends] = item
+        n_ends += np.uint64((a[item] != a[item - one]) | (b[item] != b[item - one]))
+    ends[n_ends] = len(a)
+    n_rows, start = 0, np.uint16(0)
+    for end in ends[: int(n_ends) + 1]:
+        first, second = np.int64(a[start]), np.int64(b[start])
+        slot = (first * 61 + second) & (HASH_SLOTS - 1)
+        row = int(latest_row[slot])
+        if row >= n_rows or runs[row, 0] != first or runs[row, 1] != second:
+            latest_row[slot] = row = n_rows
+            runs[row, 0], runs[row, 1], runs[row, 2] = first, second, 0
+            n_rows += 1
+        runs[row, 2] += np.int64(end - start)
+        start = end
+    return n_rows
+
+
+def _runs(a: np.ndarray, b: np.ndarray, find: Callable[[np.ndarray, np.ndarray], Runs]) -> list[np.ndarray]:
+    """`find` on blocks so short that every length fits in `RUN_BITS`."""
     found = []
 
-    def find(items: slice) -> Iterator[float]:
+    def find_all(items: slice) -> Iterator[float]:
         for block in spans(items.stop, (1 << RUN_BITS) - 1, items.start):
-            first, second, is_edge = a[block], b[block], np.ones(block.stop - block.start + 1, bool)
-            np.logical_or(first[1:] != first[:-1], second[1:] != second[:-1], out=is_edge[1:-1])
-            edges = is_edge.nonzero()[0]
-            found.append((first.take(edges[:-1]), second.take(edges[:-1]), edges[1:] - edges[:-1]))
+            found.append(find(a[block], b[block]))
             yield 0.0
 
-    run_tasks(find, _span_per_thread(len(a)))
+    run_tasks(find_all, _span_per_thread(len(a)))
     return list(map(np.concatenate, zip(*found, strict=True)))
 
 
@@ -210,7 +250,8 @@ def table_of_runs(a: Codes, b: Codes, encode_pairs: Callable[[Codes, Codes], Arr
         return None
     if fits_dense(np, a.width * b.width, n_items) or not _has_long_runs(a.values, b.values):
         return None
-    *values, lengths = _runs(a.values, b.values)
+    compiled, plain = (partial(_runs, a.values, b.values, find) for find in (_merged_runs, _plain_runs))
+    *values, lengths = pricing.fastest("count_runs", pricing.estimate(elements=n_items), compiled, plain)
     a, b = (codes._replace(values=runs, sizes=None).measured() for codes, runs in zip((a, b), values, strict=True))
     if a.width * b.width >= 1 << (63 - RUN_BITS):
         return None

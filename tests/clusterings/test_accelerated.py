@@ -82,7 +82,7 @@ def test_agreement_on_a_nearly_full_gpu(gpu, little_room, clusters, room):
 
 @pytest.mark.parametrize("convert", [np.int32, np.negative, lambda a: a * 10**12, lambda a: a * 50.0])
 @pytest.mark.parametrize("clusters", [30, 900])
-def test_labels_in_long_runs(small_steps, monkeypatch, convert, clusters):
+def test_labels_in_long_runs(small_steps, kernels, monkeypatch, convert, clusters):
     monkeypatch.setattr(accelerated, "RUN_BITS", 6)
     lengths = np.random.default_rng(0).geometric(0.05, 1500)
     a, b = (labels.repeat(lengths) for labels in related_labels(0, 1500, clusters))
