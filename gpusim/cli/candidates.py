@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.columns import NO_COLUMNS
 from ..data.container import Container
+from ..data.ids import ids_at, numbered_ids
 from .filters import RowFilter
 from .inputs import InputFiles, VectorFile, concatenated, numbered
 
@@ -58,9 +59,10 @@ class LibraryFiles:
                 self._held[path] = self.files.whole(path, self._columns)
         parts = []
         for file in self._pieces(self.files.streamed):
-            if len(rows := file.rows_with(set(ids))):
+            rows, positions = file.rows_with(numbered_ids(ids))
+            if len(rows):
                 assert isinstance(file.rows, Container)
-                names = list(map(str, file.ids_at(rows)))
+                names = ids_at(ids, positions)
                 parts.append(VectorFile(file.path, file.rows.without_ids()[rows].labelled(names, NO_COLUMNS)))
         times = Counter(name for part in parts for name in part.ids)
         for name in ids:

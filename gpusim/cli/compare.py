@@ -7,7 +7,6 @@ import click
 import numpy as np
 
 from ..clusterings import compare_clusterings
-from ..data.columns import text_column
 from ..io.labels import NUMBER, align, as_label, read_labels, settle_headers
 from ..io.output import TABLE_SUFFIXES
 from ..plot import confusion_matrix
@@ -109,14 +108,13 @@ def compare(
         if instances:
             label = _special_label("--background", background, sides)
             scores = comparison.instances(0.5 if threshold is None else threshold, label).scores()
-            values = text_column(list(map(repr, scores.values())))  # the counts stay whole numbers
         else:
             scores = comparison.scores()
-            values = np.array(list(scores.values()))
         columns = reading["label_column"]
         names = [f"{file.path}: {name}" if name else file.path for file, name in zip(files, columns, strict=True)]
         out.draw(confusion_matrix, comparison, names=names)
         if as_json:
             out.file.write(json.dumps(scores, indent=2).encode() + b"\n")
         else:
-            out.write_table({"score": text_column(list(scores)), "value": values})
+            digits = np.array(list(map(repr, scores.values())), "S")  # so that counts stay whole numbers
+            out.write_table({"score": np.array(list(scores)), "value": digits})

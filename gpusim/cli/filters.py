@@ -4,12 +4,14 @@ import operator
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import click
 import numpy as np
 
 from ..data.columns import TEXT, WHOLE, Cells, Column, as_type, number_types
+from ..data.ids import numbered_ids
 from ..io.id_lists import read_id_list
 from ..io.source import Source
 from ..runtime.threads import spans
@@ -40,12 +42,8 @@ class Condition:
             raise ValueError(
                 f"{given!r} is more than one comparison; give --where for each, or quote a value that is text"
             )
-        self.given, self.name, self._compare, self._text = (
-            given,
-            _unquoted(name),
-            COMPARISONS[comparison],
-            _unquoted(value),
-        )
+        self.given, self.name, self._text = given, _unquoted(name), _unquoted(value)
+        self._compare = COMPARISONS[comparison]
         types = number_types(value)
         self._number = int(value) if WHOLE in types else float(value) if types else None
         self._met_numbers = self._met_text = self._has_passed = False
@@ -113,19 +111,19 @@ class _IdList:
     def __init__(self, option: str, paths: Sequence[str], encoding: str | None) -> None:
         sources = [Source(path, encoding) for path in paths]
         self.name = f"{option} {', '.join(map(str, sources))}"
-        self._ids = dict.fromkeys(name for source in sources for name in read_id_list(source, partial(tell, source)))
-        self._found = set[str]()
+        ids = list(chain.from_iterable(read_id_list(source, partial(tell, source)) for source in sources))
+        self._positions, self._is_found = numbered_ids(ids), np.zeros(len(ids), bool)
 
     def test(self, file: VectorFile) -> np.ndarray:
-        mask, rows = np.zeros(len(file.rows), bool), file.rows_with(self._ids.keys())
-        mask[rows] = True
-        self._found.update(map(str, file.ids_at(rows).tolist()))
+        mask, (rows, positions) = np.zeros(len(file.rows), bool), file.rows_with(self._positions)
+        mask[rows] = self._is_found[positions] = True
         return mask
 
     def finish(self, skip_unknown: bool) -> None:
-        if unknown := [name for name in self._ids if name not in self._found]:
-            share = f"{len(unknown):,} of {len(self._ids):,}"
-            cause = f"{self.name}: {share} ids are on no row, such as {unknown[0]!r:.80}"
+        if n_unknown := len(self._positions) - np.count_nonzero(self._is_found):
+            example = next(name for name, at in self._positions.items() if not self._is_found[at])
+            share = f"{n_unknown:,} of {len(self._positions):,}"
+            cause = f"{self.name}: {share} ids are on no row, such as {example!r:.80}"
             if not skip_unknown:
                 raise ValueError(f"{cause}\nCorrect the list, or go on without them with --skip-unknown.")
             click.echo(f"Note: {cause}.", err=True)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -90,15 +90,17 @@ class VectorFile(NamedTuple):
 
     def keeping(self, names: Sequence[str]) -> "VectorFile":
         """The same rows with only these columns."""
-        return (
-            VectorFile(self.path, with_only(self.rows, names, self.path)) if isinstance(self.rows, Container) else self
-        )
+        return self._replace(rows=with_only(self.rows, names, self.path)) if isinstance(self.rows, Container) else self
 
-    def rows_with(self, wanted: Set[str]) -> np.ndarray:
-        """The rows whose ids, as commands write them, are among the wanted."""
+    def bare(self) -> "VectorFile":
+        """The same rows without ids or columns, which indexing would read."""
+        return self._replace(rows=self.rows.without_ids()) if isinstance(self.rows, Container) else self
+
+    def rows_with(self, wanted: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
+        """`rows_with`, for the ids as commands write them."""
         ids = getattr(self.rows, "ids", None) or range(len(self.rows))
         if ids and not isinstance(ids[0], str):
-            return rows_with(ids, {int(name) for name in wanted if _WHOLE_NUMBER.fullmatch(name)})
+            return rows_with(ids, {int(name): at for name, at in wanted.items() if _WHOLE_NUMBER.fullmatch(name)})
         return rows_with(ids, wanted)
 
     def ids_at(self, indices: np.ndarray) -> np.ndarray:
@@ -242,21 +244,17 @@ class InputFiles:
     def _molecule_pieces(
         self, source: Source, is_sdf: bool, keep: Sequence[str], chunk_bytes: float
     ) -> Iterator[Container]:
-        options, skipped, n_read = self._options.get, list[FileFormatError](), 0
+        options, skipped, n_read, n_skipped = self._options.get, list[FileFormatError](), 0, 0
         if is_sdf:
             blocks = sdf.sdf_blocks(source, options("id_column"), keep, partial(tell, source))
         else:
             stated: list[Any] = list(map(options, ("separator", "header", "quotes", "smiles_column", "id_column")))
             blocks = smiles.smiles_blocks(source, TableOptions(*stated)._replace(keep=keep), partial(tell, source))
-        parser, on_invalid = (
-            molfile_parser(keep) if is_sdf else SmilesParser,
-            options("skip_invalid") and skipped.append,
-        )
-        n_skipped = 0
+        parser = molfile_parser(keep) if is_sdf else SmilesParser
+        on_invalid = skipped.append if options("skip_invalid") else None
+        pieces = molecule_pieces(source, blocks, parser, self.recipe, keep, on_invalid, show_progress(), chunk_bytes)
         with closing(blocks):
-            for rows in molecule_pieces(
-                source, blocks, parser, self.recipe, keep, on_invalid, show_progress(), chunk_bytes
-            ):
+            for rows in pieces:
                 for error in skipped:
                     click.echo(f"Skipped {error}", err=True)
                 n_read, n_skipped = n_read + len(rows), n_skipped + len(skipped)
@@ -274,12 +272,12 @@ class InputFiles:
             raise FileFormatError(source, None, cause)
         elif name == "fps":
             yield from fps.iter_fps(source, chunk_bytes=chunk_bytes, progress=show_progress())
-        elif (
-            rows := with_only(load(path), keep, path) if name == "gpusim" else _read_matrix(source)
-        ).nbytes <= chunk_bytes:
-            yield rows
         else:
-            yield from (rows[part] for part in spans(len(rows), int(chunk_bytes * len(rows) / rows.nbytes)))
+            rows = with_only(load(path), keep, path) if name == "gpusim" else _read_matrix(source)
+            if rows.nbytes <= chunk_bytes:
+                yield rows
+            else:
+                yield from (rows[part] for part in spans(len(rows), int(chunk_bytes * len(rows) / rows.nbytes)))
 
     def pieces(
         self, path: str, keep: Sequence[str] | None = (), chunk_bytes: float | None = None

@@ -9,7 +9,6 @@ import click
 import numpy as np
 
 from .. import __version__, backend
-from ..data.columns import text_column
 from ..data.container import Container
 from ..fingerprints import Fingerprints, bits
 from ..fingerprints.counted import UNFOLDED
@@ -222,4 +221,4 @@ def info(file: str | None, verify: bool) -> None:
     facts = _library(file, verify) if file else _installation()
     names, values = zip(*facts, strict=True)
     with destination("-") as out:
-        out.write_table({"name": text_column(names), "value": text_column(values)})
+        out.write_table({"name": np.array(names), "value": np.array(values)})

@@ -27,6 +27,10 @@ from .outputs import destination, show_progress
 FEW_HITS, SELECTIVE_THRESHOLD = 1 << 20, 0.5
 
 
+def _reported(found: Neighbors, exact_scores: np.ndarray) -> np.ndarray:
+    return found.metric.reported(exact_scores).astype(found.dtype, copy=False)
+
+
 class Found(NamedTuple):
     """Hits, one for each line of the output."""
 
@@ -44,14 +48,7 @@ class Found(NamedTuple):
             ids = library.ids_at(rows)
         else:
             ids = rows if (names := found.ids) is None else text_column(list(map(str, names)))
-        return cls(
-            queries,
-            rows,
-            ids,
-            scores,
-            found.metric.reported(scores).astype(found.dtype, copy=False),
-            found.details.columns_at(rows),
-        )
+        return cls(queries, rows, ids, scores, _reported(found, scores), found.details.columns_at(rows))
 
     @classmethod
     def joined(cls, parts: list["Found"]) -> "Found":
@@ -91,23 +88,14 @@ def _rank_stream(queries: VectorFile, pieces: Iterable[Candidates], options: dic
     for piece, where in pieces:
         require_one_type(fp_type, piece_type := getattr(piece.rows, "fp_type", None), ("one file", piece.path))
         with naming_files(options["metric"], queries, piece):
-            found = search_part(piece.rows if where is None else piece.rows[where], queries.rows, **best_query)
+            found = search_part(piece.bare().rows[slice(None) if where is None else where], queries.rows, **best_query)
         rows, best, scores = found.hits()
         rows = rows if where is None else np.flatnonzero(where)[rows]
         if k is not None and k < len(rows):  # so that few ids are looked up
             kept = scores >= np.partition(scores, -k)[-k]
             rows, best, scores = rows[kept], best[kept], scores[kept]
-        columns = piece.columns.take(rows)
-        parts.append(
-            Found(
-                best,
-                rows + start,
-                piece.ids_at(rows),
-                scores,
-                found.metric.reported(scores).astype(found.dtype),
-                columns,
-            )
-        )
+        ids, columns = piece.ids_at(rows), piece.columns.take(rows)
+        parts.append(Found(best, rows + start, ids, scores, _reported(found, scores), columns))
         if k is not None:
             parts = [Found.joined(parts).ranked(k)]
         start, fp_type = start + len(piece.rows), fp_type or piece_type
@@ -215,7 +203,5 @@ def search(
         else:
             query_ids, found = x.ids, _search_files(x, searched, ranked, options)
         found = found.ranked(k) if ranked else found
-        out.write_table(
-            {"query": query_ids[found.queries], "hit": found.ids, resolve(metric).score_name: found.scores},
-            found.columns,
-        )
+        hits = {"query": query_ids[found.queries], "hit": found.ids, resolve(metric).score_name: found.scores}
+        out.write_table(hits, found.columns)

@@ -237,7 +237,7 @@ def pick(
         x = files.whole(file, allowed.needs(keep := out.needs(keep)))
         where, x = allowed.mask(x), x.keeping(keep)
         allowed.finish()
-        both = x.keeping([]) if where is None else VectorFile(x.path, x.keeping([]).rows[where])
+        both = x.bare() if where is None else VectorFile(x.path, x.bare().rows[where])
         n_candidates = len(both.rows)
         if owned:
             both = concatenated(list(numbered([both, *map(files.whole, owned)])))

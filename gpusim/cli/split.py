@@ -75,9 +75,9 @@ def split(
         with naming_files(metric, x):
             found = neighbors.split(x.rows, sizes=sizes, seed=seed, progress=show_progress(), **options)
         out.draw(split_similarities, x.rows, found, **options)
-        parts = np.full(len(x.rows), DROPPED, object)
+        parts = np.full(len(x.rows), DROPPED)
         for number, rows in enumerate(found.parts):
-            parts[rows] = str(number)
+            parts[rows] = number
         n_dropped, n_kept = len(found.dropped), len(parts) - len(found.dropped)
         kept = ", ".join(f"{len(rows):,} ({len(rows) / n_kept:.1%})" for rows in found.parts)
         click.echo(

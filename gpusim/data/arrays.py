@@ -95,3 +95,9 @@ def real_matrix(value: Any, name: str) -> Any:
     if matrix.ndim != 2:
         raise ValueError(f"{name} must be 2-D, one vector to a row, but has shape {matrix.shape}")
     return matrix
+
+
+def joined_ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """The numbers of each `range(start, stop)`, one range after another."""
+    lengths = stops - starts
+    return np.arange(lengths.sum()) + np.repeat(stops - np.cumsum(lengths), lengths)

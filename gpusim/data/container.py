@@ -107,9 +107,8 @@ class Container(metaclass=_ListsPublicNames):
         columns = Columns.concatenate([part.columns for part in parts if len(part)] or [parts[0].columns])
         placement = backend.place("auto", *(part.anchor for part in parts))
         with placement.active():
-            return kind.assemble(
-                cls._join([part.arrays for part in parts], placement), widths.pop(), ids, fp_type, columns
-            )
+            arrays = cls._join([part.arrays for part in parts], placement)
+            return kind.assemble(arrays, widths.pop(), ids, fp_type, columns)
 
     @classmethod
     def kind(cls) -> type[Self]:

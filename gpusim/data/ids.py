@@ -1,7 +1,8 @@
 """Ids: one for each row, in a list or in a file, and how rows are found by them."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,14 @@ class StoredIds(Sequence[Any]):
     def take(self, rows: np.ndarray) -> list[Any]:
         """The ids of these rows, none negative."""
 
-    def find(self, wanted: Set[Any]) -> np.ndarray:
-        """The rows that have any of these ids, ascending."""
-        return _scan(self, wanted)
+    def likely_rows(self, wanted: Collection[Any]) -> np.ndarray | None:
+        """The only rows that may have any of these ids, ascending; or None if any row may."""
+        return None
 
     def rows_of(self, ids: Any) -> np.ndarray:
         """`Container.rows_of`, which reads only the ids that it finds."""
-        rows = self.find(set(wanted := listed_ids(ids)))
-        return look_up(wanted, row_of_id(self.take(rows), rows.tolist()), self)
+        rows, positions = rows_with(self, numbered_ids(wanted := listed_ids(ids)))
+        return look_up(wanted, row_of_id(ids_at(wanted, positions), rows.tolist()), self)
 
 
 def own_ids(ids: Iterable[Any] | None) -> Ids:
@@ -47,13 +48,18 @@ def ids_at(ids: Sequence[Any], rows: Array) -> list[Any]:
     return ids.take(backend.to_host(rows)) if isinstance(ids, StoredIds) else list(map(ids.__getitem__, rows.tolist()))
 
 
-def _scan(ids: Sequence[Any], wanted: Set[Any]) -> np.ndarray:
-    return np.flatnonzero(np.fromiter(map(wanted.__contains__, ids), bool, len(ids)))
+def rows_with(ids: Sequence[Any], wanted: Mapping[Any, int]) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have any of the wanted ids, ascending; and the number that `wanted` gives each one's id."""
+    likely = ids.likely_rows(wanted) if isinstance(ids, StoredIds) else None
+    names = ids if likely is None else ids_at(ids, likely)
+    numbers = np.fromiter(map(wanted.get, names, repeat(-1)), np.int64, len(names))
+    found = np.flatnonzero(numbers >= 0)
+    return found if likely is None else likely[found], numbers[found]
 
 
-def rows_with(ids: Sequence[Any], wanted: Set[Any]) -> np.ndarray:
-    """The rows that have any of the wanted ids, ascending."""
-    return ids.find(wanted) if isinstance(ids, StoredIds) else _scan(ids, wanted)
+def numbered_ids(ids: Sequence[Any]) -> dict[Any, int]:
+    """For `rows_with`: each id with its position in the list, which for a repeated one is the last."""
+    return dict(zip(ids, range(len(ids)), strict=True))
 
 
 def row_of_id(ids: Sequence[Any], rows: Sequence[int]) -> RowOfId:
@@ -74,6 +80,6 @@ def look_up(wanted: Sequence[Any], table: RowOfId, ids: Sequence[Any]) -> np.nda
         raise ValueError(f"no row has the id {name!r}{others}{hint}")
     if REPEATED in rows:
         name = wanted[rows.index(REPEATED)]
-        first, second, *rest = rows_with(ids, {name}).tolist()
+        first, second, *rest = rows_with(ids, {name: 0})[0].tolist()
         raise ValueError(f"{2 + len(rest):,} rows have the id {name!r}, such as rows {first} and {second}")
     return np.array(rows, np.int64)

@@ -1,7 +1,7 @@
 """A library in partitions, which only the workers ever hold."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -165,8 +165,8 @@ class _WorkersIds(StoredIds):
         tasks = [task(_ids_at, part.rows, rows=own - start) for part, own, start in shares if len(own)]
         return list(chain.from_iterable(dask.compute(*tasks)))
 
-    def find(self, wanted: Set[Any]) -> np.ndarray:
-        found = self.library._of_each(_rows_with, wanted=wanted)
+    def likely_rows(self, wanted: Collection[Any]) -> np.ndarray:
+        found = self.library._of_each(_rows_with, wanted=set(wanted))
         return np.concatenate([rows + start for rows, start in zip(found, self.starts, strict=False)])
 
 
@@ -174,10 +174,10 @@ def _ids_at(part: Container, rows: np.ndarray) -> list[Any]:
     return ids_at(part.ids or (), rows)
 
 
-def _rows_with(part: Any, wanted: Set[Any]) -> np.ndarray:
+def _rows_with(part: Any, wanted: Collection[Any]) -> np.ndarray:
     if (ids := getattr(part, "ids", None)) is None and part.shape[0]:
         raise ValueError("the rows have no ids")
-    return rows_with(ids or (), wanted)
+    return rows_with(ids or (), dict.fromkeys(wanted, 0))[0]
 
 
 class _WorkersColumns(Mapping[str, np.ndarray]):

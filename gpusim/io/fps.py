@@ -10,6 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..data.arrays import joined_ranges
 from ..fingerprints import Fingerprints, bits
 from ..runtime.limits import require_memory
 from ..runtime.progress import Advance, ProgressOption, reporting
@@ -129,9 +130,7 @@ class _Parser:
 
 def _ids(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> list[str]:
     """The first field of each `text[start:stop]`, which ends in a newline."""
-    lengths = stops - starts
-    offsets = np.cumsum(lengths)
-    tails = text[np.arange(offsets[-1]) + np.repeat(stops - offsets, lengths)].tobytes().decode()
+    tails = text[joined_ranges(starts, stops)].tobytes().decode()
     ids = tails[:-1].split("\n")
     if "\t" in tails:
         ids = [tail.partition("\t")[0] for tail in ids]

@@ -25,6 +25,7 @@ BLOCK_CELLS, WRITE_BYTES = 1 << 18, 16 << 20  # written at a time; Ctrl-C acts b
 FORMULA_STARTS = "=+-@"
 # Text that already looks escaped matches too, so that `unescape` reverses `escape` exactly.
 _FORMULA = re.compile(rf"['\s]*[{re.escape(FORMULA_STARTS)}]")
+_FORMULA_AFTER_NUL = re.compile(f"\0{_FORMULA.pattern}")
 TABLE_SUFFIXES = (".tsv", ".csv", ".tab")
 # Extensions that promise a format. Any other, such as .txt or .out, says nothing of what a file holds.
 _FORMATS = re.compile(
@@ -101,8 +102,8 @@ def _escape(text: str, separator: str) -> str:
 
 def escape(texts: list[str], separator: str) -> list[str]:
     """The texts as cells: quoted where CSV needs it, and after an apostrophe where a spreadsheet would run them."""
-    joined = "".join(texts)
-    if not any(character in joined for character in f'{FORMULA_STARTS}{separator}"\r\n'):
+    joined = "\0" + "\0".join(texts)
+    if not (any(character in joined for character in f'{separator}"\r\n') or _FORMULA_AFTER_NUL.search(joined)):
         return texts
     cells = {text: _escape(text, separator) for text in set(texts)}
     return list(map(cells.__getitem__, texts))
@@ -120,17 +121,16 @@ def as_typed(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind != "f":
         return values
     distinct, positions = np.unique(values, return_inverse=True)
-    return np.array([digits.removesuffix(".0").removesuffix("nan") for digits in distinct.astype(str).tolist()], "S")[
-        positions
-    ]
+    digits = [number.removesuffix(".0").removesuffix("nan") for number in distinct.astype(str).tolist()]
+    return np.array(digits, "S")[positions]
 
 
 def _cells(values: np.ndarray, separator: str) -> list[str]:
     """Escaped text, or the shortest digits that read back as the same number."""
-    if values.dtype == object:
+    if values.dtype.kind in "OUT":
         return escape(values.tolist(), separator)
-    if values.dtype.kind == "S":  # digits, from `as_typed`
-        return values.astype(str).tolist()
+    if values.dtype.kind == "S":  # digits that are printed already, and need no escape
+        return list(map(bytes.decode, values.tolist()))
     # Printing is the slow part, and scores of bits repeat.
     distinct, positions = np.unique(values, return_inverse=True)
     digits = distinct.astype(str).tolist() if values.dtype == np.float32 else list(map(repr, distinct.tolist()))
@@ -140,7 +140,7 @@ def _cells(values: np.ndarray, separator: str) -> list[str]:
 def dump_table(
     file: BinaryIO, header: Sequence[str], columns: Sequence[np.ndarray], separator: str, advance: Advance = silent
 ) -> None:
-    """Write the header, if any, and the rows. A column holds numbers, or is a `text_column`; a 2-D one is several."""
+    """Write the header, if any, and the rows. A column holds numbers or text; a 2-D one is several."""
     if header:
         file.write((separator.join(escape(list(header), separator)) + "\n").encode())
     n_rows = len(columns[0])

@@ -25,6 +25,7 @@ SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "sp
 MAX_CELL_LINES = 10_000
 SPREADSHEET_ERROR = r"#N/A|#[A-Z/0]+[!?]"
 _STARTS_WITH_HASH = re.compile(rf" *(?!{SPREADSHEET_ERROR})#")
+_HASH_AFTER_BREAK = re.compile("\n *#")
 _PROSE_COMMENT = re.compile(r" *#(?:[ #]|\Z)")
 _EXCEL_HINT = re.compile(r"sep=(.)[,;\t]*")
 _AFTER_EMPTY_CELL = re.compile(r"\t\S+\s*")  # where a tab before several words only indents them
@@ -112,7 +113,13 @@ class Dialect:
         text = f"{delimiter}\0{delimiter}".join(lines)
         if self.separator == SPACES and ("|" in text or (delimiter == SPACES and "\t" in text)):
             return None
-        cells, breaks = self._parse(text, delimiter), slice(width, None, width + 1)
+        text = text.strip(SPACES) if delimiter == SPACES else text
+        if self.quotes and '"' in text:
+            cells = self._parse(text, delimiter)
+        else:  # the same cells as csv's, once they are stripped, in half the time
+            cells = text.split(delimiter)
+            cells = list(filter(None, cells)) if delimiter == SPACES and not all(cells) else cells
+        breaks = slice(width, None, width + 1)
         are_in_step = cells[breaks].count("\0") == text.count("\0") == len(lines) - 1
         if not are_in_step or len(cells) != len(lines) * (width + 1) - 1:
             return None
@@ -251,7 +258,8 @@ class TextTable:
         if (cells := layout.dialect.split_block(self._lines, layout.width)) is None:
             return None
         columns = [list(map(str.strip, cells[at :: layout.width])) for at in layout.columns + layout.kept]
-        has_comments = "#" in "".join(cells[:: layout.width]) and any(map(_STARTS_WITH_HASH.match, self._lines))
+        may_have_comments = _HASH_AFTER_BREAK.search("\n" + "\n".join(cells[:: layout.width]))
+        has_comments = may_have_comments and any(map(_STARTS_WITH_HASH.match, self._lines))
         if has_comments or not all(columns[0]):
             return None
         lines = np.arange(self._number, self._number + len(self._lines))
@@ -289,14 +297,10 @@ class TextTable:
         """A short row lacks its last cells. Between spaces, though, any cell may be the one that it lacks."""
         delimiter, n_cells = layout.dialect.delimiter(row.text), len(row.cells)
         fits_without_quotes = row.n_split < layout.width == row.text.count(delimiter) + 1
+        may_be_shifted = 1 < row.n_split < layout.width and max(layout.columns + layout.kept) > 0
         if n_cells > layout.width and not layout.is_ragged:
             advice = f"put quotation marks around a value that has {layout.dialect.separator!r} in it"
-        elif (
-            delimiter == SPACES
-            and 1 < row.n_split < layout.width
-            and max(layout.columns + layout.kept)
-            and not layout.is_ragged
-        ):
+        elif delimiter == SPACES and may_be_shifted and not layout.is_ragged:
             advice = "spaces cannot show an empty cell, so fill it in"
         elif delimiter != SPACES and fits_without_quotes and not self.options.quotes:
             advice = "pass --no-quotes if its quotation marks are text, or else --quotes"

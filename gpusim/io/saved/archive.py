@@ -23,6 +23,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from xxhash import xxh3_64_intdigest
 
+from ...data.arrays import joined_ranges
 from ...runtime.progress import Advance, silent
 from ...runtime.threads import run_tasks, spans
 from ..source import FileFormatError, PathLike
@@ -322,7 +323,15 @@ class MappedArray:
         """Check the rows at these indices, or the items of the flattened array if their size is given."""
         if not (indices.size and self._row_bytes) or False not in self._blocks[2]:
             return
-        (size, _, passed), item_bytes = self._blocks, item_bytes or self._row_bytes
+        size, item_bytes = self._blocks[0], item_bytes or self._row_bytes
         inner = np.minimum(np.arange(0, item_bytes + size - 1, size), item_bytes - 1)  # a byte in each of its blocks
-        blocks = np.add.outer(indices.astype(np.int64) * item_bytes, inner) // size
-        self._check_blocks(sorted(set(blocks[~np.frombuffer(passed, bool)[blocks]].tolist())))
+        self._check_new(np.add.outer(indices.astype(np.int64) * item_bytes, inner) // size)
+
+    def gather(self, starts: np.ndarray, stops: np.ndarray) -> bytes:
+        """These ranges of the array's bytes, checked and joined. None may be empty."""
+        size, data = self._blocks[0], self._data.data
+        self._check_new(joined_ranges(starts // size, (stops - 1) // size + 1))
+        return b"".join(map(data.__getitem__, map(slice, starts.tolist(), stops.tolist())))
+
+    def _check_new(self, blocks: np.ndarray) -> None:
+        self._check_blocks(sorted(set(blocks[~np.frombuffer(self._blocks[2], bool)[blocks]].tolist())))

@@ -1,7 +1,8 @@
 """The ids and columns of a saved library: one value for each row, read when it is asked for."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Iterator
 from copy import copy
+from itertools import chain, repeat
 from numbers import Integral
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from ...data.columns import TEXT, Columns, LazyColumn, text_column
-from ...data.ids import Ids, StoredIds, ids_at
+from ...data.ids import Ids, StoredIds
 from ...runtime.threads import spans
 from .archive import MappedArchive
 
@@ -17,9 +18,9 @@ END = b"\xff"  # follows each text; UTF-8 never uses it
 IDS_PER_OFFSET = 64
 IDS_AT_ONCE = 1 << 16
 SHOWN_IDS = 6
-LOOKUP_COST = 16  # one id alone takes as long to read as this many together
+FEW_ROWS = 16  # so few are read sooner one by one
 HASHES, HASHES_AT_ONCE = "id_hashes", 1 << 20
-FEW_IDS = 1 << 12  # the hashes of more would rule out too few rows
+FEW_IDS = 1 << 14  # the hashes of more would rule out too few rows
 ENCODING = ("utf-8", "surrogatepass")  # so that any Python string comes back
 
 
@@ -35,7 +36,10 @@ class _Numbers:
     def read(self, start: int, stop: int) -> list[Any]:
         return self._values.read(start, stop).tolist()
 
-    def take(self, rows: range | np.ndarray) -> np.ndarray:
+    def take(self, rows: np.ndarray) -> list[Any]:
+        return self.array(rows).tolist()
+
+    def array(self, rows: range | np.ndarray) -> np.ndarray:
         if isinstance(rows, range) and rows.step == 1:
             return self._values.read(rows.start, rows.stop).copy()
         self._values.check(rows := _as_array(rows))
@@ -54,10 +58,43 @@ class _Texts:
         data = self._text.read(bounds.item(0), bounds.item(-1))
         texts = data.tobytes().decode("latin-1").split(END.decode("latin-1"))  # far quicker than decoding each
         if texts.pop() or len(texts) != min(last * IDS_PER_OFFSET, self._n_rows) - skipped:
-            raise self._archive.damaged(f"the {self._name} do not match their offsets")
+            raise self._mismatch()
         if stop - start >= IDS_AT_ONCE:  # a pass over all the rows takes no more memory than one step of it
             self._archive.release(data)
-        if "".join(texts := texts[start - skipped : stop - skipped]).isascii():
+        return self._as_utf8(texts[start - skipped : stop - skipped])
+
+    def take(self, rows: np.ndarray) -> list[Any]:
+        if len(rows) <= FEW_ROWS:
+            return [self.read(row, row + 1)[0] for row in rows.tolist()]
+        wanted, places = np.unique(rows, return_inverse=True)
+        runs, run_of_row = np.unique(wanted // IDS_PER_OFFSET, return_inverse=True)
+        texts: list[str] = []
+        for some in spans(len(runs), IDS_AT_ONCE // IDS_PER_OFFSET):
+            part = slice(*run_of_row.searchsorted([some.start, some.stop]))
+            numbers = (run_of_row[part] - some.start) * IDS_PER_OFFSET + wanted[part] % IDS_PER_OFFSET
+            texts += self._from_runs(runs[some], numbers)
+        return text_column(texts)[places].tolist()
+
+    def _from_runs(self, runs: np.ndarray, numbers: np.ndarray) -> list[str]:
+        """A run is the texts from one offset to the next. `numbers` count through those of the ascending `runs`."""
+        self._offsets.check(both := np.stack([runs, runs + 1]))
+        starts, stops = self._offsets.unchecked[both].astype(np.int64)
+        if not ((starts >= 0) & (starts < stops) & (stops <= len(self._text.unchecked))).all():
+            raise self._mismatch()
+        data = self._text.gather(starts, stops)
+        edges = np.concatenate([[0], np.flatnonzero(np.frombuffer(data, np.uint8) == END[0]) + 1])
+        n_texts = np.minimum(self._n_rows - runs * IDS_PER_OFFSET, IDS_PER_OFFSET).cumsum()
+        if len(edges) != n_texts[-1] + 1 or (edges[n_texts] != np.cumsum(stops - starts)).any():
+            raise self._mismatch()
+        slices = map(slice, edges[numbers].tolist(), (edges[numbers + 1] - 1).tolist())
+        return self._as_utf8(list(map(data.decode("latin-1").__getitem__, slices)))
+
+    def _mismatch(self) -> ValueError:
+        return self._archive.damaged(f"the {self._name} do not match their offsets")
+
+    def _as_utf8(self, texts: list[str]) -> list[str]:
+        """Texts that were decoded as Latin-1."""
+        if "".join(texts).isascii():
             return texts
         try:
             return [text.encode("latin-1").decode(*ENCODING) for text in texts]
@@ -65,10 +102,13 @@ class _Texts:
             raise self._archive.damaged(f"a text in {self._name} is not UTF-8") from None
 
 
-def hashes_of(ids: Iterable[Any]) -> np.ndarray:
+def encoded(texts: Iterable[str]) -> Iterator[bytes]:
+    return map(str.encode, texts, *map(repeat, ENCODING))
+
+
+def hashes_of(texts: Iterable[str]) -> np.ndarray:
     """16 bits for each id, by which it can be found without reading the others."""
-    texts = (name if isinstance(name, str) else str(int(name)) for name in ids)
-    return np.fromiter((xxh3_64_intdigest(text.encode(*ENCODING)) for text in texts), np.uint64).astype(np.uint16)
+    return np.fromiter(map(xxh3_64_intdigest, encoded(texts)), np.uint64).astype(np.uint16)
 
 
 def _as_array(rows: range | np.ndarray) -> np.ndarray:
@@ -93,27 +133,17 @@ class SavedIds(StoredIds):
         return part if len(rows) > IDS_AT_ONCE else list(part)
 
     def __iter__(self) -> Iterator[Any]:
-        step = self._rows.step
-        for span in spans(len(self), IDS_AT_ONCE // abs(step) if abs(step) < IDS_PER_OFFSET else 1):
-            low, high = sorted((self._rows[span.start], self._rows[span.stop - 1]))
-            self._archive.require_unchanged()
-            yield from self._read(low, high + 1)[::step]
+        return chain.from_iterable(map(self._list, spans(len(self), IDS_AT_ONCE)))
 
-    def _one_by_one(self, rows: np.ndarray) -> list[Any]:
+    def _list(self, span: slice) -> list[Any]:
+        if (rows := self._rows[span]).step != 1:
+            return self.take(np.arange(span.start, span.stop))
         self._archive.require_unchanged()
-        return [self._read(row, row + 1)[0] for row in map(self._rows.__getitem__, rows.tolist())]
+        return self._read(rows.start, rows.stop)
 
     def take(self, rows: np.ndarray) -> list[Any]:
-        """Where the rows lie close together, all the ids between them are read at once."""
-        if len(rows) <= IDS_PER_OFFSET:
-            return self._one_by_one(rows)
-        wanted, places = np.unique(rows, return_inverse=True)
-        names: list[Any] = []
-        for near in np.split(wanted, np.flatnonzero(np.diff(wanted // IDS_AT_ONCE)) + 1):
-            first, stop = int(near[0]), int(near[-1]) + 1
-            source = self[first:stop] if len(near) * LOOKUP_COST > stop - first else None
-            names += self._one_by_one(near) if source is None else ids_at(source, near - first)
-        return ids_at(names, places)
+        self._archive.require_unchanged()
+        return self._values.take(self._rows.start + self._rows.step * rows.astype(np.int64, copy=False))
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
         for row, name in zip(range(len(self))[start:stop], self[start:stop], strict=True):
@@ -132,21 +162,20 @@ class SavedIds(StoredIds):
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
-    def find(self, wanted: Set[Any]) -> np.ndarray:
-        """Only the ids with a wanted hash are read."""
+    def likely_rows(self, wanted: Collection[Any]) -> np.ndarray | None:
+        """Those with a wanted hash."""
         are_few = len(wanted) <= FEW_IDS and all(isinstance(name, str | Integral) for name in wanted)
         if not (are_few and self._rows.step == 1 and f"{HASHES}.npy" in self._archive):
-            return super().find(wanted)
+            return None
         self._archive.require_unchanged()
         hashes, is_wanted = self._archive.array(HASHES, np.uint16, None), np.zeros(1 << 16, bool)
         if len(hashes.unchecked) < self._rows.stop:
             raise self._archive.damaged(f"{HASHES} is too short")
-        is_wanted[hashes_of(wanted)] = True
-        rows = []
+        is_wanted[hashes_of(name if isinstance(name, str) else str(int(name)) for name in wanted)] = True
+        rows = [np.empty(0, np.int64)]
         for part in spans(self._rows.stop, HASHES_AT_ONCE, self._rows.start):
-            likely = np.flatnonzero(is_wanted[hashes.read(part.start, part.stop)]) + (part.start - self._rows.start)
-            rows += [row for row, name in zip(likely.tolist(), self.take(likely), strict=True) if name in wanted]
-        return np.array(rows, np.int64)
+            rows.append(part.start + np.flatnonzero(is_wanted[hashes.read(part.start, part.stop)]))
+        return np.concatenate(rows) - self._rows.start
 
 
 def read_ids(archive: MappedArchive, kind: str | None, n_rows: int, rows: slice) -> Ids:
@@ -175,11 +204,9 @@ class _SavedColumn(LazyColumn):
     def read(self) -> np.ndarray:
         self._archive.require_unchanged()
         if self.dtype != TEXT:
-            return _Numbers(self._archive, self._number, self._n_rows, self.dtype).take(self._rows)
+            return _Numbers(self._archive, self._number, self._n_rows, self.dtype).array(self._rows)
         values, rows = _Texts(self._archive, self._number, self._n_rows), self._rows
-        if isinstance(rows, range):
-            return text_column(SavedIds(self._archive, values, rows))
-        return text_column(SavedIds(self._archive, values, range(self._n_rows)).take(rows))
+        return text_column(SavedIds(self._archive, values, rows) if isinstance(rows, range) else values.take(rows))
 
 
 def read_columns(archive: MappedArchive, types: dict[str, str], n_rows: int, rows: slice) -> Columns:

@@ -32,7 +32,7 @@ from .reading import (
     Manifest,
     is_library,
 )
-from .values import ENCODING, END, HASHES, IDS_AT_ONCE, IDS_PER_OFFSET, array_names, hashes_of
+from .values import END, HASHES, IDS_AT_ONCE, IDS_PER_OFFSET, array_names, encoded, hashes_of
 
 # A segment is built in memory, and its planes of 32 KB are long enough to read from a disk one by one.
 SEGMENT_ROWS, SEGMENT_BYTES = 1 << 18, 64 << 20
@@ -69,7 +69,7 @@ class _ValueWriter:
     def append(self, values: Any) -> None:
         if self._offsets is None:
             return self._values.append(values)
-        text = np.frombuffer(END.join([*(value.encode(*ENCODING) for value in values), b""]), np.uint8)
+        text = np.frombuffer(END.join([*encoded(values), b""]), np.uint8)
         starts = np.concatenate([[0], np.flatnonzero(text == END[0]) + 1])[:-1] + self._values.length
         self._offsets.append(starts[-self._n_rows % IDS_PER_OFFSET :: IDS_PER_OFFSET])
         self._values.append(text)
@@ -92,7 +92,7 @@ class _IdWriter(_ValueWriter):
         except OverflowError:
             raise ValueError("a saved id must fit in int64, or be a string; use ids=map(str, ids)") from None
         super().append(values)
-        self._hashes.append(hashes_of(values if self._offsets else values.tolist()))
+        self._hashes.append(hashes_of(values if self._offsets else map(str, values.tolist())))
 
 
 class _ColumnWriter:
