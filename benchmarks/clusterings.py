@@ -247,9 +247,9 @@ def objects(options: Options) -> Iterator[Row]:
         found = matching(a, b)
         return [found.tp, found.fp, found.fn, round(float(found.panoptic_quality), 4)]
 
-    for n, shape, target in ((6000, (2048, 2048), 30), (6000, (128, 256, 256), None), (100, (512, 512), 2)):
+    for n, shape in (6000, (2048, 2048)), (6000, (4096, 4096)), (6000, (128, 256, 256)), (100, (512, 512)):
         job = f"instances, {n:,} objects in {' × '.join(map(str, shape))}"
-        yield versus(job, ours, "StarDist", theirs, segmentations(0, n, shape), target)
+        yield versus(job, ours, "StarDist", theirs, segmentations(0, n, shape), 30 if n == 6000 else 2)
 
 
 def sweeps(options: Options) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""The vector functions away from the headline jobs: other molecules, widths, sizes, shapes and ways in."""
+"""The functions and commands away from the headline jobs: other molecules, widths, sizes, shapes and ways in."""
 
 import json
 import math
@@ -15,7 +15,7 @@ import numpy as np
 import gpusim
 from gpusim import Fingerprints
 
-from . import peers, search
+from . import catalogue, peers, search
 from .datasets import CACHE, packed, rdkit_vectors, shuffled_smiles
 from .harness import PEER_ONCE, Options, Row, median_time, race, run_python
 from .matrix import against_numkong
@@ -282,6 +282,9 @@ GROUPS = [
     searches,
     embedding_searches,
     clusters_and_picks,
+    catalogue.decisions,
+    catalogue.columns,
+    catalogue.commands,
     first_call,
     without_avx512,
 ]
