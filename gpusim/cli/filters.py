@@ -10,7 +10,7 @@ from typing import Any
 import click
 import numpy as np
 
-from ..data.columns import TEXT, WHOLE, Cells, Column, as_type, number_types
+from ..data.columns import NO_VALUE, REAL, TEXT, WHOLE, Cells, Column, as_type, first_text, number_types
 from ..data.ids import numbered_ids
 from ..io.id_lists import read_id_list
 from ..io.source import Source
@@ -54,7 +54,10 @@ class Condition:
 
     def test(self, column: Column) -> np.ndarray:
         """Which cells of a part of the column pass. An empty one is neither less nor more than anything."""
-        values = as_type(self.name, column, column.dtype)
+        # A piece that has only words such as N/A may be part of a column of numbers.
+        may_be_gaps = isinstance(column, Cells) and column.dtype == TEXT and REAL in column.types
+        as_numbers = may_be_gaps and (self._number is not None or not self._text)
+        values = as_type(self.name, column, REAL if as_numbers else column.dtype)
         passes = self._passes(column, values)
         self._has_passed |= bool(passes.any())
         if self._example is None and values.dtype == TEXT:
@@ -71,14 +74,14 @@ class Condition:
             return self._compare(values, self._number)
         if values.dtype != TEXT:
             self._met_numbers |= bool(self._text) and not is_empty.all()
-            values = column.texts if isinstance(column, Cells) else np.where(is_empty, "", "0")
+            values = column.texts if isinstance(column, Cells) and self._text else np.where(is_empty, "", "0")
         else:
             self._met_text = True
         is_order = self._compare not in (operator.eq, operator.ne)
         return self._compare(values, self._text) & ~(is_empty & is_order)
 
     def _text_with_number(self, texts: np.ndarray) -> str:
-        odd = next((f", which holds {text!r:.60}," for text in texts if not number_types(text)), "")
+        odd = f", which holds {text!r:.60}," if (text := first_text(texts)) else ""
         return (
             f"text with a number: the column {self.name!r}{odd} is text; correct or empty the cells that are no "
             f'numbers, or write "{self._text}" in quotation marks to compare text'
@@ -87,7 +90,9 @@ class Condition:
     def finish(self) -> None:
         """Only a file's end shows that a column has no text."""
         if self._met_numbers and not self._met_text:
-            raise self._error(f"text with numbers: {self._text!r} is text, and the column {self.name!r} is numeric")
+            hint = '; write "" for a missing number' if NO_VALUE.fullmatch(self._text) else ""
+            cause = f"{self._text!r} is text, and the column {self.name!r} is numeric"
+            raise self._error(f"text with numbers: {cause}{hint}")
         if self._example and not self._has_passed:  # its spelling may differ
             tell(f"--where {self.given!r}", f"no cell passes; the column has text such as {self._example!r:.60}")
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
-from ..data.columns import NO_COLUMNS, Columns, text_column
+from ..data.columns import NO_COLUMNS, Cells, Columns, text_column
 from ..data.container import Container
 from ..data.fp_types import KINDS, Recipe
 from ..data.ids import ids_at, rows_with
@@ -147,6 +147,12 @@ def tell(path: object, note: str) -> None:
     click.echo(f"Note: {path}: {note}.", err=True)
 
 
+def _column_notes(columns: Columns) -> Iterator[str]:
+    for name, cells in columns.stored.items():
+        if isinstance(cells, Cells):
+            yield from (f"the column {name!r} {surprise}" for surprise in cells.surprises())
+
+
 def refuse_one_pipe_twice(paths: Sequence[str]) -> None:
     if any(paths.count(path) > 1 and not Source(path).is_file for path in paths):
         raise click.UsageError("a pipe can be read only once; save it as a file to use it twice")
@@ -253,12 +259,17 @@ class InputFiles:
         parser = molfile_parser(keep) if is_sdf else SmilesParser
         on_invalid = skipped.append if options("skip_invalid") else None
         pieces = molecule_pieces(source, blocks, parser, self.recipe, keep, on_invalid, show_progress(), chunk_bytes)
+        told = set[str]()
         with closing(blocks):
             for rows in pieces:
                 for error in skipped:
                     click.echo(f"Skipped {error}", err=True)
                 n_read, n_skipped = n_read + len(rows), n_skipped + len(skipped)
                 skipped.clear()
+                for note in _column_notes(rows.columns):
+                    if note not in told:
+                        tell(source, note)
+                        told.add(note)
                 yield rows
         if n_skipped:
             click.echo(f"Skipped {n_skipped:,} of {n_skipped + n_read:,} molecules.", err=True)

@@ -95,18 +95,12 @@ def _encoding(text: str) -> str:
 def table_options(**settings: Any) -> Decorator:
     """The options that state what is otherwise inferred of a text file."""
     option = partial(click.option, default=None, **settings)
+    separator, encoding = parsed_by(_separator), parsed_by(_encoding)
     return bundle(
-        option(
-            "--separator",
-            type=parsed_by(_separator),
-            metavar="SEP",
-            help="tab, comma, semicolon, space, none or a character.",
-        ),
+        option("--separator", type=separator, metavar="SEP", help="tab, comma, semicolon, space, none or a character."),
         option("--header/--no-header", help="Whether a row names the columns."),
         option("--quotes/--no-quotes", help="Whether quotation marks enclose cells, or are text."),
-        option(
-            "--encoding", type=parsed_by(_encoding), metavar="NAME", help="Of text that is not UTF-8: cp1252, utf-16..."
-        ),
+        option("--encoding", type=encoding, metavar="NAME", help="Of text that is not UTF-8: cp1252, utf-16..."),
     )
 
 

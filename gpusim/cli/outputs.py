@@ -49,9 +49,8 @@ class Destination:
 
     def needs(self, keep: Sequence[str] | None) -> list[str]:
         """The columns to read for `write_table`: those of --keep, and the SMILES for a file of them."""
-        return (
-            [SMILES, *(name for name in keep or () if name.lower() != SMILES)] if self.is_smiles else list(keep or ())
-        )
+        names = list(keep or ())
+        return [SMILES, *(name for name in names if name.lower() != SMILES)] if self.is_smiles else names
 
     def write_table(self, table: Mapping[str, np.ndarray], kept: Columns = NO_COLUMNS) -> None:
         """Write a command's own columns, and then the kept ones.

@@ -122,6 +122,8 @@ def histogram(
     Within one file, each pair counts once. A bin holds its lower edge, and the last bin both. The last column
     counts a bin with all those above it: the pairs that a threshold at its lower edge would find.
     """
+    if resolve(metric).is_distance:
+        raise click.UsageError("a histogram counts similarities, and euclidean is a distance")
     files = InputFiles(reading, file, other)
     with destination(output, file, other, plot=plot) as out:
         x, y = files.whole(file), files.whole(other) if other else None
@@ -166,26 +168,19 @@ def cluster(
     files = InputFiles(reading, file)
     with destination(output, file, plot=plot) as out:
         x = files.whole(file, out.needs(keep))
+        options: dict[str, Any] = {"metric": metric, "device": device, "progress": show_progress()}
         with naming_files(metric, x):
-            found = butina(
-                x.rows,
-                threshold=threshold,
-                reordering=reordering,
-                metric=metric,
-                device=device,
-                progress=show_progress(),
-            )
+            found = butina(x.rows, threshold=threshold, reordering=reordering, **options)
         out.draw(similarity_heatmap, x.rows, found.labels, metric=metric, device=device)
         ids, n_clusters = x.ids, len(found.centroids)
         table = {"id": ids, "cluster": found.labels, "centroid": ids[found.centroids[found.labels]]}
         if with_medoids:
-            central = medoids(x.rows, found.labels, metric=metric, device=device, progress=show_progress())
-            table["medoid"] = ids[central[found.labels]]
+            table["medoid"] = ids[medoids(x.rows, found.labels, **options)[found.labels]]
         if scored:
-            values = np.full(len(ids), np.nan)  # one cluster has no other to be compared with
+            mean, table["silhouette"] = np.nan, np.full(len(ids), np.nan)  # one cluster has no other to compare with
             if n_clusters > 1:
-                values = silhouette(x.rows, found.labels, metric=metric, device=device, progress=show_progress())
-            mean, table["silhouette"] = float(values.mean(dtype=np.float64)) if n_clusters > 1 else np.nan, values
+                table["silhouette"] = silhouette(x.rows, found.labels, **options)
+                mean = float(table["silhouette"].mean(dtype=np.float64))
             click.echo(f"Mean silhouette: {mean} (clusters: {n_clusters:,})", err=True)
         out.write_table(table, x.columns)
 
@@ -248,9 +243,8 @@ def pick(
                 picks = leader(both.rows, threshold=threshold, first=first, **options)
             else:
                 start = first if len(first) else [0] if seed is None and n_candidates else None
-                picks = maxmin(
-                    both.rows, k=k and k + len(first), threshold=threshold, first=start, seed=seed, **options
-                )
+                most = k and k + len(first)
+                picks = maxmin(both.rows, k=most, threshold=threshold, first=start, seed=seed, **options)
         picks = picks[len(first) :] if where is None else np.flatnonzero(where)[picks[len(first) :]]
         ranks = {} if out.is_smiles else {"rank": np.arange(1, len(picks) + 1)}
         out.write_table({"id": x.ids_at(picks), **ranks}, x.columns.take(picks))

@@ -11,16 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.columns import NO_VALUE
 from ..runtime.limits import require_memory
 from .columns import all_differ, listing
 from .label_layout import Doubt, Keys, LabelLayout, label_layout
 from .source import NPY_MAGIC, FileFormatError, PathLike, Source, format_suffix, read_array
-from .tables import SPREADSHEET_ERROR, Column, TableOptions, TextTable
+from .tables import Column, TableOptions, TextTable
 
 NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][+-]?[0-9]{1,2})?")
-# What pandas, R, databases and spreadsheets write where there is no value.
-EXACTLY_MISSING = re.compile(rf"|N/?A|n/a|<NA>|NaN|nan|null|NULL|{SPREADSHEET_ERROR}")
-MISSING = re.compile(EXACTLY_MISSING.pattern, re.IGNORECASE)
+NO_VALUE_IN_ANY_CASE = re.compile(NO_VALUE.pattern, re.IGNORECASE)
 TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 CELL_BYTES = 100  # what Python takes to hold a short cell and its line's number
 FEW_LABELS = 8  # so few may all differ by chance
@@ -81,9 +80,9 @@ def _read_npy(path: Source) -> np.ndarray:
 
 def _find_missing(labels: Iterable[str], allowed: list[str], exact: bool) -> Iterator[tuple[str, str]]:
     """Each label that stands for no value, with the cause of its error."""
-    for text in filter((EXACTLY_MISSING if exact else MISSING).fullmatch, labels):
+    for text in filter((NO_VALUE if exact else NO_VALUE_IN_ANY_CASE).fullmatch, labels):
         if text not in allowed:
-            keep = "" if EXACTLY_MISSING.fullmatch(text) else "keep it with --exact-labels, "
+            keep = "" if NO_VALUE.fullmatch(text) else "keep it with --exact-labels, "
             advice = f"delete the line if it is a title or a note, {keep}or count such items as noise with --noise"
             yield text, f"the label is missing ({text!r}); fill it in, {advice} {text!r}"
 
@@ -161,9 +160,8 @@ def read_labels(
         return lines[texts.index(label)]
 
     distinct = dict.fromkeys(texts)
-    for label, cause in chain(
-        _find_missing(distinct, plain, exact), () if exact else _find_look_alikes(distinct, line_of)
-    ):
+    look_alikes = () if exact else _find_look_alikes(distinct, line_of)
+    for label, cause in chain(_find_missing(distinct, plain, exact), look_alikes):
         raise FileFormatError(source, line_of(label), cause)
     values = _values(texts, distinct)
     if label_column is None:

@@ -33,9 +33,8 @@ def _batches(blocks: Iterable[Records], size: int, n_kept: int, sent: deque[Reco
         for part in spans(len(lines), size):
             batch = texts[part]
             no_ids = [[""] * len(batch)] * (len(others) == n_kept)
-            sent.append(
-                Records(lines[part], no_ids + [cells[part] for cells in others], share * len(batch) / len(lines))
-            )
+            columns = no_ids + [cells[part] for cells in others]
+            sent.append(Records(lines[part], columns, share * len(batch) / len(lines)))
             yield batch
 
 
@@ -80,11 +79,8 @@ def molecule_pieces(
                 if on_invalid is None:
                     raise error
                 on_invalid(error)
-            n_bytes = (
-                rows.nbytes
-                + ID_BYTES * len(rows) * (1 + len(keep))
-                + sum(sum(map(len, cells)) for cells in (smiles, *kept))
-            )
+            n_characters = sum(sum(map(len, cells)) for cells in (smiles, *kept))
+            n_bytes = rows.nbytes + ID_BYTES * len(rows) * (1 + len(keep)) + n_characters
             if share and not position:
                 advice = "Split the file, or save it as a library with `gpusim index`."
                 require_memory(int(2 * min(chunk_bytes, n_bytes / share)), f"fingerprinting {source}", advice)

@@ -61,9 +61,8 @@ class _SmilesPreview(Preview):
             if 2 * len(hits) >= sum(row.line >= hits[0].line and bool(row.cell(at)) for row in rows):
                 found[at] = hits
         found = {at: hits for at, hits in found.items() if FEW_TIMES * len(hits) > max(map(len, found.values()))}
-        return {
-            at: hits for at, hits in found.items() if any(len(row.cells[at]) > FLAG_LENGTH for row in hits)
-        } or found
+        long = {at: hits for at, hits in found.items() if any(len(row.cells[at]) > FLAG_LENGTH for row in hits)}
+        return long or found
 
     def _names_in(self, header: TextRow) -> list[str]:
         is_aligned = any(at in self._molecules for at in (0, *name_ranks(header.cells, self._smiles_names)))

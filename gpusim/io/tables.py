@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..data.columns import SPREADSHEET_ERROR
 from .output import quote, unescape
 from .source import MAX_LINE_BYTES, FileFormatError, Source, require_text
 
@@ -23,7 +24,6 @@ SPACES = " "  # as a separator: tabs on lines that have one, else runs of spaces
 NO_SEPARATOR = "\x01"  # no text holds it
 SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "space": SPACES, "none": NO_SEPARATOR}
 MAX_CELL_LINES = 10_000
-SPREADSHEET_ERROR = r"#N/A|#[A-Z/0]+[!?]"
 _STARTS_WITH_HASH = re.compile(rf" *(?!{SPREADSHEET_ERROR})#")
 _HASH_AFTER_BREAK = re.compile("\n *#")
 _PROSE_COMMENT = re.compile(r" *#(?:[ #]|\Z)")

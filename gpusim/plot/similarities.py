@@ -185,10 +185,8 @@ def similarity_histogram(
     >>> ax.get_title()
     '3 pairs'
     """
-    counts, edges = (
-        backend.to_host(backend.as_array(counts, "counts")),
-        backend.to_host(backend.as_array(edges, "edges")),
-    )
+    counts = backend.to_host(backend.as_array(counts, "counts"))
+    edges = backend.to_host(backend.as_array(edges, "edges"))
     if counts.ndim != 1 or edges.shape != (len(counts) + 1,) or not len(counts):
         raise ValueError(f"edges must be one longer than counts, but the shapes are {edges.shape} and {counts.shape}")
     ax = axes_or_new(ax)

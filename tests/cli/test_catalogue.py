@@ -177,3 +177,28 @@ def test_index_keeps_a_librarys_columns_and_counts_repeated_ids(monkeypatch):
     note = run("index all.gpusim a.gpusim a.csv --keep price -o more.gpusim").stderr
     assert note == f"Note: more.gpusim: 20 ids are on more than one row, such as {NAMES[0]!r}.\n"
     assert "3 rows have the id" in run(f"search more.gpusim -k 1 --query-id {NAMES[0]}", 1).stderr
+
+
+def test_words_for_a_missing_number():
+    Path("x.csv").write_text("id,smiles,price,size\na,C,N/A,1\nb,CC,#N/A,big\nc,CCC,5,3\nd,CCCC,50,4\n")
+    assert run("index x.csv --keep price,size -o x.gpusim").stderr.splitlines() == [
+        "Note: x.csv: the column 'price' is numeric, with '#N/A', 'N/A' taken as missing.",
+        "Note: x.csv: the column 'size' is text, since it holds 'big' among its numbers.",
+    ]
+    header, *lines = Path("x.csv").read_text().splitlines(keepends=True)
+    for name, part in ("gaps", lines[:2]), ("numbers", lines[2:]):
+        Path(f"{name}.csv").write_text("".join([header, *part]))
+    run("index gaps.csv numbers.csv --keep price -o joined.gpusim")
+    for library in "x.csv", "x.gpusim", "gaps.csv numbers.csv", "joined.gpusim":
+        for where, expected in ("price<10", {"c": "5"}), ("price!=5", {"a": "", "b": "", "d": "50"}):
+            hits = run(f"search {library} --query C -k 9 --where '{where}' --keep price").stdout.splitlines()[1:]
+            assert {cells[1]: cells[3] for cells in (hit.split("\t") for hit in hits)} == expected
+        assert run(f"""search {library} --query C -k 9 --where 'price==""'""").stdout.count("\n") == 3
+    assert 'write "" for a missing number' in run("search x.gpusim --query C -k 1 --where price==N/A", 1).stderr
+
+
+@pytest.mark.parametrize(("other", "is_doubtful"), [("30", True), ("2.5", False), ("180.159", False), ("1500", False)])
+def test_a_point_that_may_mark_thousands(other, is_doubtful):
+    Path("x.csv").write_text(f"id;smiles;stock\na;CC;1.200\nb;CCC;{other}\n")
+    note = "Note: x.csv: the column 'stock' is read with decimal points, so '1.200' is 1.2.\n"
+    assert run("index x.csv --keep stock -o x.gpusim").stderr == note * is_doubtful

@@ -34,7 +34,7 @@ def test_a_matrix_clusters_and_picks():
 @pytest.mark.parametrize(
     ("command", "status", "cause"),
     [
-        ("histogram p.npy --metric euclidean", 1, '"euclidean" is a distance'),
+        ("histogram p.npy --metric euclidean", 2, "a histogram counts similarities"),
         ("matrix p.npy --plot p.png --metric euclidean", 2, "a plot shows similarities"),
         ("search p.npy --threshold -1 --metric euclidean", 2, "not a possible value of euclidean"),
         ("matrix p.npy --distance --metric dot", 1, "has no distance"),

@@ -159,6 +159,24 @@ def test_ids_act_as_a_list(path, monkeypatch):
         saved[306]
 
 
+@pytest.mark.parametrize("n_wanted", [17, 300, 9000])
+def test_scattered_ids_and_texts(path, monkeypatch, n_wanted):
+    monkeypatch.setattr("gpusim.io.saved.values.IDS_AT_ONCE", 500)
+    random = np.random.default_rng(n_wanted)
+    ids = [f"é{row}" * (row % 4) if row % 1000 else "x" * 9000 for row in range(5001)]
+    Vectors(np.zeros((len(ids), 1)), ids).with_columns({"text": ids[::-1]}).save(path)
+    rows = np.append(random.integers(len(ids), size=n_wanted), [5000, 0])
+    taken = gpusim.load(path)[rows]
+    assert taken.ids == [ids[row] for row in rows]
+    assert taken.columns["text"].tolist() == [ids[-1 - row] for row in rows]
+    assert ids_at(gpusim.load(path).ids[::-3], rows // 3) == [ids[::-3][row] for row in rows // 3]
+    data = bytearray(path.read_bytes())
+    data[data.index("é4999".encode()) + 2] ^= 1
+    (damaged := path.with_name("damaged.gpusim")).write_bytes(data)
+    with pytest.raises(FileFormatError, match="checksum"):
+        ids_at(gpusim.load(damaged).ids, rows)
+
+
 ONE = Vectors([[1.0]], ["a"])
 
 

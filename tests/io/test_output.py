@@ -67,3 +67,9 @@ def test_an_open_descriptor_keeps_what_it_has(tmp_path):
 def test_an_error_names_the_output_and_not_its_draft(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"out\.tsv"), open_output(tmp_path / "missing" / "out.tsv"):
         pass
+
+
+@pytest.mark.parametrize("dtype", [object, str, np.dtypes.StringDType()])
+def test_every_kind_of_text_column_is_written_as_text(dtype):
+    dump_table(file := io.BytesIO(), [], [np.array(["C=C", " =1", "é"], dtype), np.array(["a", "b-c", ""], dtype)], ",")
+    assert file.getvalue().decode() == "C=C,a\n' =1,b-c\né,\n"

@@ -52,9 +52,7 @@ def _is_count(value: object, most: int) -> bool:
 
 
 def _are_types(columns: object) -> bool:
-    return columns is None or (
-        isinstance(columns, dict) and all(kind in (*DTYPES, "text") for kind in columns.values())
-    )
+    return all(kind in (*DTYPES, "text") for kind in columns.values()) if isinstance(columns, dict) else columns is None
 
 
 def read_manifest(archive: MappedArchive) -> Manifest:
@@ -109,10 +107,8 @@ def _segments(archive: MappedArchive, manifest: Manifest, wanted: slice) -> list
 def _compressed_rows(archive: MappedArchive, manifest: Manifest, rows: slice, all_values: MappedArray) -> Arrays:
     """Their order and range are checked too, as SciPy and the kernels follow indices without looking."""
     n_entries = len(all_values.unchecked)
-    offsets, all_keys = (
-        archive.array("indptr", np.int64, manifest.rows + 1),
-        archive.array("keys", np.uint64, n_entries),
-    )
+    offsets = archive.array("indptr", np.int64, manifest.rows + 1)
+    all_keys = archive.array("keys", np.uint64, n_entries)
     for array in (offsets, all_keys, all_values):
         archive.advise("MADV_NORMAL", array.unchecked)  # the system may read ahead
     ends, indptr = offsets.unchecked[[0, -1]].tolist(), offsets.read(rows.start, rows.stop + 1)
