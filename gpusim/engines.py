@@ -137,8 +137,7 @@ def _choices(
             plain, seconds = FilePlanes(), on_file
             has_kernels = kind == "bits" and (is_search or len(job.x) > FEW_QUERIES)  # others read the whole file
     kernels = kind, reduction, job.metric.expression, is_search and job.reads_planes
-    is_custom = not (job.metric.bounded or job.metric.unscaled)
-    if has_kernels and pricing.worth_compiling(kernels, seconds, is_custom):
+    if has_kernels and pricing.worth_compiling(kernels, seconds, job.metric.is_custom):
         engine_for = None
         with pricing.FallingBack(kernels):
             engine_for = _accelerator("cpu")

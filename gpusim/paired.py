@@ -36,7 +36,7 @@ def both_as_numbers(X: Any, Y: Any, names: tuple[str, str]) -> tuple[Any, Any]:
     require_one_type(getattr(X, "fp_type", None), getattr(Y, "fp_type", None), names)
     refuse_shuffled_features(X, Y, names)
     x, y = map(as_numbers, fingerprinted(X, Y, names), names)
-    if x.ndim == y.ndim:  # otherwise one index is of rows, and the other of features
+    if hasattr(X, "iloc") and x.ndim == y.ndim:  # with unequal ndim, one index is of rows and the other of features
         require_matching_indexes({names[0]: X, names[1]: Y})
     return x, y
 

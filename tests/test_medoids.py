@@ -115,3 +115,9 @@ def test_wide_sparse_bits_on_any_device(xp):
     wide = hstack([csr_array(X), csr_array((30, 50_000), dtype=bool)])
     expected = [first + cdist(*[X[first : first + 10]] * 2, "jaccard").sum(axis=1).argmin() for first in (0, 10, 20)]
     assert gpusim.medoids(wide, labels, device="cpu" if xp is np else "cuda").tolist() == expected
+
+
+def test_a_formula_may_be_infinite_across_clusters(xp):
+    X = xp.asarray(np.kron(np.eye(2, dtype=int), [[1, 0, 0], [1, 1, 1], [1, 1, 0]]))
+    # Within a cluster the sums are -3, -11/6 and -2.
+    assert medoids(X, [0, 0, 0, 1, 1, 1], metric=gpusim.Metric(lambda xy, xx, yy, n: -1 / xy)).tolist() == [1, 4]

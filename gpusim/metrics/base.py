@@ -136,6 +136,11 @@ class Metric:
         return self.bounded or not any(step[0] in symbolic.TRANSCENDENTAL for step in self._steps)
 
     @property
+    def is_custom(self) -> bool:
+        """Whether this is a user's formula."""
+        return not (self.bounded or self.unscaled)
+
+    @property
     def uses_width(self) -> bool:
         return ("argument", 3) in self.expression
 

@@ -129,8 +129,8 @@ def _row_sums(tiles: Tiles) -> Array:
     return sums
 
 
-def _pair_scorer(job: Job) -> Callable[[slice, slice], Array]:
-    """A function that scores one run of the rows with another, row by row."""
+def _pair_scorer(job: Job) -> Callable[[Any, Any], Array]:
+    """A function that scores some of the rows with as many others, row by row."""
     if job.metric.is_distance and isinstance(job.x, Vectors):  # from differences, since the sums would cancel
         product, rows = engines.PLAIN.tiles(job, FLOAT64), job.xp.arange(len(job.x))
         return lambda left, right: product.pair_scores(rows[left], rows[right])
@@ -159,11 +159,16 @@ def _sums_by_offset(job: Job, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray
     """Each row is paired with the row 0, 1, 2, … places on, so that each step serves all the clusters."""
     xp, ends = np if job.x.is_sparse else job.xp, sizes.cumsum()
     x = job.x[rows].to("cpu" if xp is np else "cuda")
-    sums, rows_after = xp.zeros(len(x)), xp.asarray(ends.repeat(sizes) - np.arange(len(x)) - 1)
+    later_in_cluster = ends.repeat(sizes) - np.arange(len(x)) - 1
+    sums, rows_after = xp.zeros(len(x)), xp.asarray(later_in_cluster)
     score = _pair_scorer(replace(job, x=x, y=x, xp=xp))
     for offset in range(sizes[0]):
         stop = int(ends[np.count_nonzero(sizes > offset) - 1])
-        left, right = slice(0, stop - offset), slice(offset, stop)
+        left: Any = slice(0, stop - offset)  # it includes pairs across clusters, whose scores are set to 0
+        right: Any = slice(offset, stop)
+        if job.metric.is_custom:  # for those pairs it may be infinite
+            left = np.flatnonzero(later_in_cluster >= offset)
+            right = left + offset
         scores = score(left, right) * (rows_after[left] >= offset)
         sums[left] += scores
         if offset:

@@ -34,10 +34,10 @@ def _allowed_scores(tiles: Tiles) -> Callable[[slice, slice], Array]:
 
 def _passing(tiles: Tiles, rows: slice, columns: slice, scores: Array, floors: Array) -> Hits:
     """The tile's pairs that reach their row's floor, other than a row with itself."""
-    width = scores.shape[1]
+    xp, width = tiles.xp, scores.shape[1]
     tiles.set_own(rows, columns, scores, -np.inf)
     largest = float(np.finfo(scores.dtype).max)  # a finite floor keeps out the pairs that were set to -inf
-    floors = floors.clip(-largest, largest).astype(scores.dtype)
+    floors = xp.minimum(xp.maximum(floors, -largest), largest).astype(scores.dtype)
     flat = tiles.reaching(scores, floors)
     down = flat // width
     return Hits(down + rows.start, flat - down * width + columns.start, scores.ravel()[flat].astype(np.float64))

@@ -54,7 +54,8 @@ def test_pruning_never_changes_a_result(kernels, seed, monkeypatch):
     monkeypatch.setattr(layout, "THREAD_WORK", 100)
     random = np.random.default_rng(seed)
     monkeypatch.setenv("GPUSIM_NUM_THREADS", str(1 + seed % 3))
-    metric = [*BIT_METRICS, Tversky(0, 1), Tversky(2, 0)][seed % 7]
+    metrics = [*BIT_METRICS, Tversky(0, 1), Tversky(2, 0)]
+    metric = metrics[seed % len(metrics)]
     X = random_bits(seed, random.integers(1100, 1700), 2048 if metric == "tanimoto" else random.integers(3, 400))
     scores, library = bit_matrix(X, X, metric), Fingerprints.from_dense(X)
     queries = random.integers(len(X), size=random.choice([1, 5, 200]))

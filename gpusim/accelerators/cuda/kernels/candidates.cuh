@@ -2,7 +2,7 @@
 // count for each row and tile decides which pairs are worth a score, and often that the whole tile is not
 // worth a product.
 //
-// A sketch of counts may have lost some of a row's total, where two levels met in one bit. Two rows then have
+// A sketch of counts may have lost some of a row's total, where two levels hash to one bit. Two rows then have
 // at most the sketches' common bits plus that loss in common.
 #include "formula.cuh"
 #include "keepers.cuh"

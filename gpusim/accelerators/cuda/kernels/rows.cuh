@@ -93,7 +93,7 @@ __device__ inline double row_sum(int width, Term term) {
     return sum;
 }
 
-// Asks for a row's values at once, since a sum reads them one after another.
+// Prefetches a row's values, since a sum reads them one after another.
 template <typename T>
 __device__ inline void prefetch_row(Rows<T> rows, long long row, long long start, int size) {
     constexpr int LINE = 128 / sizeof(T);

@@ -30,7 +30,7 @@ __device__ inline const uint4* panels_at(const Panels& panels, unsigned row) {
            (long long)((row - panels.first) / BAND_ROWS) * panels.depth * LEVEL_SIZE;
 }
 
-// Asks for a tile's columns ahead of their use. The four warps that will read them take a quarter each.
+// Prefetches a tile's columns. The four warps that will read them take a quarter each.
 __device__ inline void prefetch_columns(const Panels& y, int column, int warp_row, Cache cache) {
     constexpr int LINE = 128 / sizeof(uint4);
     const uint4* start = panels_at(y, column);
@@ -113,7 +113,7 @@ struct Tile {
 #endif
 };
 
-// A tile turned over in shared memory, so that a loop can take one row at a time, a column to a lane.
+// A tile transposed in shared memory, so that a loop can take one row at a time, a column to a lane.
 // A word holds the 16-bit counts of columns c and c + 32.
 class Staged {
     static constexpr int PITCH = WARP + 8;  // spreads the rows over the banks
