@@ -89,6 +89,24 @@ def against_bits_and_rdkit(options: Options) -> Iterator[Row]:
             )
 
 
+def first_matrix(options: Options) -> Iterator[Row]:
+    """Both sides start from rows that have prepared nothing."""
+    from rdkit.DataStructs import BulkTanimotoSimilarity
+
+    def matrix(rows: Any) -> np.ndarray:
+        return gpusim.pairwise_similarity(rows[:N_MATRIX], rows[N_MATRIX:], dtype=np.float32)
+
+    vectors = count_vectors(options.smiles, "morgan-unfolded")[: 2 * N_MATRIX]
+    yield race(
+        "matrix, 10k × 10k unfolded Morgan counts, float32",
+        partial(matrix, CountFingerprints.from_rdkit(vectors)),
+        "our time on bits",
+        partial(matrix, Fingerprints.from_packed(packed(options.smiles, "morgan", 2 * N_MATRIX))),
+        lambda found, _: np.allclose(found[0], BulkTanimotoSimilarity(vectors[0], vectors[N_MATRIX:])),
+        1 / 2,
+    )
+
+
 def _is_cluster(vectors: list[Any], group: np.ndarray) -> bool:
     """The first cluster is its centroid's neighbours."""
     from rdkit.DataStructs import BulkTanimotoSimilarity
@@ -128,4 +146,4 @@ def memory(options: Options) -> Iterator[Row]:
     yield Row("peak memory, 1M unfolded Morgan counts, prepared and searched", peak, "limit", 1500, unit="MB")
 
 
-GROUPS = [against_bits_and_rdkit, building, memory]
+GROUPS = [against_bits_and_rdkit, first_matrix, building, memory]

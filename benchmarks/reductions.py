@@ -56,7 +56,7 @@ def operator(options: Options) -> Iterator[Row]:
     def ours() -> np.ndarray:
         return gpusim.similarity_operator(Fingerprints.from_packed(rows)) @ v
 
-    yield race("K @ v, 50k Morgan", ours, "NumKong in strips, NumPy", theirs, partial(np.allclose, atol=0.01), 6)
+    yield race("K @ v, 50k Morgan", ours, "NumKong in strips, NumPy", theirs, partial(np.allclose, atol=0.01), 6.5)
     peak = peak_of(rows, "gpusim.similarity_operator(X) @ np.ones(len(X))")
     yield Row("peak memory, K @ v, 50k Morgan", peak, "input + 300 MB", rows.nbytes / 1e6 + 300, unit="MB")
 
