@@ -300,6 +300,7 @@ def test_a_library_finds_ids_and_reads_columns(client, saved, tmp_path):
     assert hits.to_dict()["price"].tolist() == [5, 4]
     for call, message in (
         (lambda: library.rows_of("a"), "2 rows have the id 'a', such as rows 0 and 7"),
+        (lambda: distributed.top_k(rows, library, k=1, where=pd.Series(True, ids[::-1])), "in another order"),
         (lambda: library.rows_of(3), "no row has the id 3; the ids are like 'a'"),
         (lambda: distributed.Library([rows.without_ids()]).rows_of("a"), "have no ids"),
         (lambda: distributed.Library([rows, rows.with_columns({"name": None})]).columns, "columns differ"),

@@ -9,6 +9,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from .. import backend
+from ..data.columns import refuse_other_order
 from ..fingerprints.molecules import are_molecules, fingerprinted
 from ..io import iter_fps
 from ..metrics import MetricOption, resolve
@@ -27,6 +28,8 @@ def _masked(library: Library, where: Any | None) -> list[Partition]:
     """The partitions, each with its share of the mask."""
     if where is None:
         return library.partitions
+    if hasattr(where, "reindex") and not where.index.equals(where.reset_index(drop=True).index):  # keyed, in pandas
+        refuse_other_order(where, library.ids(), "where")
     ends = np.cumsum(library._sizes)
     masks = np.split(np.asarray(checked_where(where, int(ends[-1]))), ends[:-1])
     return [replace(part, where=mask) for part, mask in zip(library.partitions, masks, strict=True)]

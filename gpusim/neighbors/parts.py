@@ -102,10 +102,8 @@ def merge_parts(results: Iterable[Neighbors]) -> Neighbors:
         require_memory(n_hits * bytes_per_hit(np, False, True), f"merging over {n_hits:,} hits", ADVICE)
     if template is None:
         raise ValueError("the library has no parts")
-    shape, known = (
-        (len(template), n_library),
-        Details.union(details or [(0, template.details)], template.details.query_ids),
-    )
+    shape = len(template), n_library
+    known = Details.union(details or [(0, template.details)], template.details.query_ids)
     if template.k is None:
         indptr, indices, scores = compress(batches, shape[0])
     else:

@@ -2,9 +2,9 @@
 
 **Bits.** Popcount takes the same time for every pair, whichever bits are set. Here the library is stored as bit planes
 (`layout`, or `mapped` for a saved one), so a query adds up only the planes of its own bits, for 512 rows at a time
-(`scan` and `adding`, with the primitives of `simd`), and dense ones do so in `teams`. `formula` turns those counts into
-scores, `matches` adds the rare features of count fingerprints, and `sinks` keep a search's hits. In a long library,
-`sieve` first rules out whole `groups` of rows. `tiles` and `search` divide the work among threads.
+(`scan` and `adding`, with the primitives of `simd` and `counters`), and dense ones do so in `teams`. `formula` turns
+those counts into scores, `matches` adds the rare features of count fingerprints, and `sinks` keep a search's hits. In a
+long library, `sieve` first rules out whole `groups` of rows. `tiles` and `search` divide the work among threads.
 
 **Real vectors** keep the plain product, and `reals` and `sparse` override steps of it, with the kernels of `steps` and
 `real_kernels`. Their searches filter in bytes: `byte_search` drives the loop of `byte_scan` over `byte_product`.

@@ -5,7 +5,7 @@ from typing import Any
 from ...backend import Array
 from ...runtime.intrinsics import prefetch_l2
 from ...runtime.jit import helper
-from . import simd
+from . import counters
 from .layout import Queries, lists_clear_bits
 from .simd import PLANE_WORDS
 
@@ -17,14 +17,14 @@ def add_up(planes: Array, block: int, queries: Queries, query: int, need: int, m
     """Whether a row of at `most` so many bits may share `need` with the query; if so, the counter of its planes."""
     xx, first, last = queries.n_set[query], queries.starts[query], queries.starts[query + 1]
     flipped = lists_clear_bits(xx, queries.n_words)
-    counter, at = simd.zero_counter(queries.depth), first
+    counter, at = counters.zero_counter(queries.depth), first
     while at < last:
-        counter = simd.add_planes(counter, planes, block * planes.shape[1], queries.offsets, at)
-        at += simd.planes_per_add(queries.depth)
+        counter = counters.add_planes(counter, planes, block * planes.shape[1], queries.offsets, at)
+        at += counters.planes_per_add(queries.depth)
         added = at - first
         # Adding the query's clear bits counts a row's other bits, and a row that has too many is out.
         limit = most - need + 1 if flipped else need - max(xx - added, 0)
-        if need > 0 and 0 < limit <= added and not simd.any_lane(counter, limit, flipped):
+        if need > 0 and 0 < limit <= added and not counters.any_lane(counter, limit, flipped):
             return False, counter
     return True, counter
 

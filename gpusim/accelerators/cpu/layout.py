@@ -16,8 +16,9 @@ from ...runtime.intrinsics import popcount, prefetch_l1
 from ...runtime.jit import Constant, Kernel, constant, helper
 from ...runtime.threads import get_num_threads, run_tasks, spans
 from ..counts import Index, vocabulary_of
+from .counters import group_size
 from .matches import Matches, NoMatches, matches_of
-from .simd import LANES, PLANE_WORDS, aligned_empty, group_size, lowest_bit, transpose_planes, without_lowest_bit
+from .simd import LANES, PLANE_WORDS, aligned_empty, lowest_bit, transpose_planes, without_lowest_bit
 
 TASK_WORDS = 1 << 19
 FREQUENCY_SAMPLE_BLOCKS = 8

@@ -11,7 +11,7 @@ import numpy as np
 from ...backend import Array
 from ...runtime.intrinsics import popcount, prefetch_l2
 from ...runtime.jit import Kernel, helper
-from . import simd
+from . import counters, simd
 from .adding import add_up, fetch, share_to_fetch
 from .formula import KernelFormula, score
 from .layout import NO_ROW, Planes, Queries, Teams, lists_clear_bits
@@ -180,7 +180,7 @@ def _count_common(library: Planes, block: int, queries: Queries, query: int, nee
     may_reach, counter = add_up_planes(queries.teams, library.planes, block, queries, query, need, most)
     if not may_reach:
         return False
-    simd.store_counts(counter, common)
+    counters.store_counts(counter, common)
     if lists_clear_bits(queries.n_set[query], queries.n_words):
         counts = library.counts[start : start + LANES]
         for lane in range(LANES):

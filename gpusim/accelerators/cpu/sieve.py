@@ -10,7 +10,7 @@ import numpy as np
 from ...backend import Array
 from ...runtime.intrinsics import popcount, prefetch_l1
 from ...runtime.jit import Kernel, helper
-from . import simd
+from . import counters, simd
 from .adding import add_up, fetch, share_to_fetch
 from .formula import KernelFormula, score
 from .groups import BAND_BLOCKS, BAND_ROWS, GROUP_ROWS, Groups, sketch_word
@@ -101,7 +101,7 @@ def _scan_unions(
             sieve.debts[query] = debt + UNIONS_COST - BAND_BLOCKS * BLOCK_COST
             if not may_reach:
                 continue
-            simd.store_lanes(counter, need, passing, 0)
+            counters.store_lanes(counter, need, passing, 0)
             for block in range(min(BAND_BLOCKS, len(library.planes) - band * BAND_BLOCKS)):
                 groups, own_yy = passing[block], yy
                 sieve.debts[query] += min(popcount(groups), BLOCK_COST)

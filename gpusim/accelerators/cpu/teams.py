@@ -13,10 +13,11 @@ from ...backend import Array
 from ...fingerprints import Fingerprints
 from ...fingerprints.bits import WORD_BITS
 from ...runtime.jit import Kernel, constant, helper
-from . import layout, simd
+from . import counters, layout, simd
+from .counters import group_size
 from .layout import ENDLESS, LISTED_AT_ONCE, Queries, Teams, lists_clear_bits
 from .matches import NoMatches
-from .simd import PLANE_WORDS, group_size, lowest_bit
+from .simd import PLANE_WORDS, lowest_bit
 
 TEAM = 4
 N_CLASSES = 2**TEAM - 1
@@ -75,13 +76,13 @@ def add_up_in_team(
         for member in range(TEAM):
             for word in range(teams.counters.shape[1]):
                 teams.counters[member, word] = 0
-        total, starts = simd.zero_counter(queries.depth), teams.starts[query // TEAM * N_CLASSES :]
+        total, starts = counters.zero_counter(queries.depth), teams.starts[query // TEAM * N_CLASSES :]
         for step in range(1, N_CLASSES + 1):
             at = starts[step - 1]
             while at < starts[step]:
-                total = simd.add_planes(total, planes, block * planes.shape[1], queries.offsets, at)
-                at += simd.planes_per_add(queries.depth)
+                total = counters.add_planes(total, planes, block * planes.shape[1], queries.offsets, at)
+                at += counters.planes_per_add(queries.depth)
             coming = _members(step + 1)
             member = lowest_bit(np.uint64(_members(step) ^ coming))
-            simd.add_counter(total, teams.counters[member], coming >> member & 1 == 1)
-    return True, simd.load_counter(queries.depth, teams.counters[query % TEAM])
+            counters.add_counter(total, teams.counters[member], coming >> member & 1 == 1)
+    return True, counters.load_counter(queries.depth, teams.counters[query % TEAM])
