@@ -1,7 +1,9 @@
 """The survey's groups for splits, groups and medoids, for columns and ids, and for the commands that use them."""
 
 from collections.abc import Iterator
+from contextlib import redirect_stderr
 from functools import partial
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,10 @@ def _catalogue(options: Options, count: int) -> Fingerprints:
     prices = np.random.default_rng(0).integers(100, 50_000, len(rows)) / 100
     library = Fingerprints.from_packed(rows, ids=(f"Z{number:07}" for number in range(len(rows))))
     return library.with_columns({"smiles": shuffled_smiles(options.unseen[0])[: len(rows)], "price": prices})
+
+
+def _target(rows: np.ndarray) -> float | None:
+    return 1 if len(rows) > min(SIZES) else None  # a job of about a millisecond needs none
 
 
 def _decisions(rows: np.ndarray) -> Iterator[Row]:
@@ -56,6 +62,7 @@ def _decisions(rows: np.ndarray) -> Iterator[Row]:
         "NumKong, cluster by cluster",
         lambda: [members[totals(members).argmin()] for members in clusters],
         lambda ours, theirs: np.mean(ours == theirs) > 0.99,  # NumKong's float32 may break a near tie otherwise
+        _target(rows),
     )
 
 
@@ -73,6 +80,7 @@ def _distances(vectors: np.ndarray) -> Iterator[Row]:
             peer,
             theirs,
             lambda ours, theirs: np.mean(np.sort(ours.indices) == np.sort(theirs)) > 0.99,
+            _target(vectors),
         )
 
 
@@ -148,7 +156,8 @@ def columns(options: Options) -> Iterator[Row]:
 
 def _run(arguments: str, output: str) -> int:
     """The number of lines that the command writes."""
-    main([*arguments.split(), "-o", output], standalone_mode=False)
+    with redirect_stderr(StringIO()):
+        main([*arguments.split(), "-o", output], standalone_mode=False)
     return Path(output).read_text().count("\n")
 
 

@@ -13,6 +13,7 @@ import pytest
 import gpusim
 import gpusim.distributed
 from gpusim import CountFingerprints, Fingerprints, Vectors
+from gpusim.data.ids import IdSet
 from gpusim.fingerprints.planes import MappedFingerprints
 
 N_ROWS = 1100
@@ -226,3 +227,15 @@ def test_rows_of_needs_ids():
         Vectors([[1]]).rows_of([0])
     with pytest.raises(ValueError, match="no row has the id 5; the ids are like '5'"):
         Vectors([[1]], ids=["5"]).rows_of([5])
+
+
+def test_a_set_of_ids_against_a_list(monkeypatch):
+    monkeypatch.setattr("gpusim.data.ids.IDS_AT_ONCE", 7)
+    pool = [-1, -2, 0, 2**61 - 1, "0", "a", "", (1, 2), *range(1, 9)]  # the first two pairs have equal hashes
+    random = np.random.default_rng(0)
+    for _ in range(50):
+        wanted, ids = ([pool[at] for at in random.integers(len(pool), size=random.integers(most))] for most in (9, 40))
+        rows, positions = IdSet(wanted).rows_in(ids)
+        assert rows.tolist() == [row for row, name in enumerate(ids) if name in wanted]
+        assert [wanted[at] for at in positions] == [ids[row] for row in rows]
+        assert len(set(positions)) == len(set(ids) & set(wanted))

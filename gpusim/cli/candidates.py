@@ -9,7 +9,7 @@ import numpy as np
 
 from ..data.columns import NO_COLUMNS
 from ..data.container import Container
-from ..data.ids import ids_at, numbered_ids
+from ..data.ids import IdSet, ids_at
 from .filters import RowFilter
 from .inputs import InputFiles, VectorFile, concatenated, numbered
 
@@ -59,7 +59,7 @@ class LibraryFiles:
                 self._held[path] = self.files.whole(path, self._columns)
         parts = []
         for file in self._pieces(self.files.streamed):
-            rows, positions = file.rows_with(numbered_ids(ids))
+            rows, positions = file.rows_with(IdSet(ids))
             if len(rows):
                 assert isinstance(file.rows, Container)
                 names = ids_at(ids, positions)

@@ -4,14 +4,14 @@ import operator
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import click
 import numpy as np
 
 from ..data.columns import NO_VALUE, REAL, TEXT, WHOLE, Cells, Column, as_type, first_text, number_types
-from ..data.ids import numbered_ids
+from ..data.ids import IdSet
 from ..io.id_lists import read_id_list
 from ..io.source import Source
 from ..runtime.threads import spans
@@ -71,7 +71,8 @@ class Condition:
         if self._number is not None:
             if values.dtype == TEXT:
                 raise self._error(self._text_with_number(values))
-            return self._compare(values, self._number)
+            with np.errstate(over="ignore"):  # a number too large for the column's type compares as infinity
+                return self._compare(values, self._number)
         if values.dtype != TEXT:
             self._met_numbers |= bool(self._text) and not is_empty.all()
             values = column.texts if isinstance(column, Cells) and self._text else np.where(is_empty, "", "0")
@@ -117,18 +118,18 @@ class _IdList:
         sources = [Source(path, encoding) for path in paths]
         self.name = f"{option} {', '.join(map(str, sources))}"
         ids = list(chain.from_iterable(read_id_list(source, partial(tell, source)) for source in sources))
-        self._positions, self._is_found = numbered_ids(ids), np.zeros(len(ids), bool)
+        self._wanted, self._is_found = IdSet(ids), np.zeros(len(ids), bool)
 
     def test(self, file: VectorFile) -> np.ndarray:
-        mask, (rows, positions) = np.zeros(len(file.rows), bool), file.rows_with(self._positions)
+        mask, (rows, positions) = np.zeros(len(file.rows), bool), file.rows_with(self._wanted)
         mask[rows] = self._is_found[positions] = True
         return mask
 
     def finish(self, skip_unknown: bool) -> None:
-        if n_unknown := len(self._positions) - np.count_nonzero(self._is_found):
-            example = next(name for name, at in self._positions.items() if not self._is_found[at])
-            share = f"{n_unknown:,} of {len(self._positions):,}"
-            cause = f"{self.name}: {share} ids are on no row, such as {example!r:.80}"
+        unseen = self._wanted.ids[~self._is_found].tolist()  # with the repeats of ids that were found
+        if unknown := dict.fromkeys(compress(unseen, ~self._is_found[self._wanted.positions(unseen)])):
+            share = f"{len(unknown):,} of {len(set(self._wanted.ids)):,}"
+            cause = f"{self.name}: {share} ids are on no row, such as {next(iter(unknown))!r:.80}"
             if not skip_unknown:
                 raise ValueError(f"{cause}\nCorrect the list, or go on without them with --skip-unknown.")
             click.echo(f"Note: {cause}.", err=True)
@@ -139,10 +140,8 @@ class RowFilter:
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._conditions: Sequence[Condition] = options["where"]
-        self._only, self._excluded = (
-            _IdList(f"--{name}", options[name], options["encoding"]) if options[name] else None
-            for name in ("only", "exclude")
-        )
+        self._only = _IdList("--only", options["only"], options["encoding"]) if options["only"] else None
+        self._excluded = _IdList("--exclude", options["exclude"], options["encoding"]) if options["exclude"] else None
         self._skip_unknown, self._has_rows = options["skip_unknown"], False
         if self._skip_unknown and not (self._only or self._excluded):
             raise click.UsageError("--skip-unknown applies only to --only and --exclude")

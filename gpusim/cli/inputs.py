@@ -1,8 +1,7 @@
 """A command's vector files and pipes, whatever their format, as rows with ids."""
 
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 from ..data.columns import NO_COLUMNS, Cells, Columns, text_column
 from ..data.container import Container
 from ..data.fp_types import KINDS, Recipe
-from ..data.ids import ids_at, rows_with
+from ..data.ids import IdSet, ids_at
 from ..fingerprints import CountFingerprints
 from ..fingerprints.molecules import MoleculeRows, fingerprint_list, recipe_for
 from ..fingerprints.parsing import SmilesParser, molfile_parser
@@ -44,7 +43,6 @@ OPTION_FORMATS = {
     **dict.fromkeys(("smiles_column", "separator", "header", "quotes"), ("smiles",)),
     "encoding": (*MOLECULES, "fps"),
 }
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 # Commands take these as `**reading`, and hand them to `InputFiles`.
 input_options = bundle(
@@ -96,12 +94,10 @@ class VectorFile(NamedTuple):
         """The same rows without ids or columns, which indexing would read."""
         return self._replace(rows=self.rows.without_ids()) if isinstance(self.rows, Container) else self
 
-    def rows_with(self, wanted: Mapping[str, int]) -> tuple[np.ndarray, np.ndarray]:
-        """`rows_with`, for the ids as commands write them."""
+    def rows_with(self, wanted: IdSet) -> tuple[np.ndarray, np.ndarray]:
+        """`IdSet.rows_in`, for the ids as commands write them."""
         ids = getattr(self.rows, "ids", None) or range(len(self.rows))
-        if ids and not isinstance(ids[0], str):
-            return rows_with(ids, {int(name): at for name, at in wanted.items() if _WHOLE_NUMBER.fullmatch(name)})
-        return rows_with(ids, wanted)
+        return wanted.rows_in(ids, as_text=bool(ids) and not isinstance(ids[0], str))
 
     def ids_at(self, indices: np.ndarray) -> np.ndarray:
         """Some rows' ids. A saved library reads only those."""

@@ -131,7 +131,7 @@ def _search_cluster(
 def _search_files(queries: VectorFile, library: LibraryFiles, ranked: bool, options: dict[str, Any]) -> Found:
     k, threshold = options["k"], options["threshold"]
     is_selective = resolve(options["metric"]).bounded and (threshold or 0) >= SELECTIVE_THRESHOLD
-    are_few = (k and k * len(queries.rows) <= FEW_HITS) or is_selective
+    are_few = len(queries.rows) == 1 or (k and k * len(queries.rows) <= FEW_HITS) or is_selective
     if ranked and not are_few and resolve(options["metric"]).symmetric:
         return _rank_stream(queries, library.pieces(are_small=True), options)
     if library.is_mapped:

@@ -235,7 +235,7 @@ def pick(
         both = x.bare() if where is None else VectorFile(x.path, x.bare().rows[where])
         n_candidates = len(both.rows)
         if owned:
-            both = concatenated(list(numbered([both, *map(files.whole, owned)])))
+            both = concatenated(list(numbered([both, *(files.whole(path).bare() for path in owned)])))
         first = np.arange(n_candidates, len(both.rows))
         options: dict[str, Any] = {"metric": metric, "device": device, "progress": show_progress()}
         with naming_files(metric, both):

@@ -196,11 +196,8 @@ def _plain_runs(a: np.ndarray, b: np.ndarray) -> Runs:
 
 def _merged_runs(a: np.ndarray, b: np.ndarray) -> Runs:
     """`_plain_runs`, with most of the runs of one pair added together, which leaves far fewer to sort."""
-    runs, ends, latest_row = (
-        np.empty((len(a), 3), np.int64),
-        np.empty(len(a), np.uint16),
-        np.zeros(HASH_SLOTS, np.uint16),
-    )
+    runs, ends = np.empty((len(a), 3), np.int64), np.empty(len(a), np.uint16)
+    latest_row = np.zeros(HASH_SLOTS, np.uint16)
     first, second, lengths = runs[: _add_runs(_read_only(a), _read_only(b), runs, ends, latest_row)].T
     return first.copy(), second.copy(), lengths.copy()
 

@@ -148,9 +148,9 @@ class Sizes(NamedTuple):
 def times_log(counts: np.ndarray, unit: int | np.ndarray) -> np.ndarray:
     """m·log(m / unit), which is 0 at 0, and keeps its precision near `unit`."""
     positive = np.maximum(counts, 1)
-    return counts * (
-        np.log(positive) if isinstance(unit, int) and unit == 1 else -np.log1p((unit - positive) / positive)
-    )
+    if isinstance(unit, int) and unit == 1:
+        return counts * np.log(positive)
+    return counts * -np.log1p((unit - positive) / positive)
 
 
 # These formulas take H(a), H(b) and H(a, b). They have no branch, so each may be a float or an array of them.

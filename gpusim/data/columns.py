@@ -96,10 +96,9 @@ class Cells(LazyColumn):
         """The cells as text, or as one of their `types`."""
         if dtype == TEXT:
             return self.texts
-        numbers = (
-            map(int, self.texts) if dtype == WHOLE else (np.nan if c in self.gaps else float(c) for c in self.texts)
-        )
-        return np.fromiter(numbers, dtype, len(self.texts))
+        if dtype == WHOLE:
+            return np.fromiter(map(int, self.texts), dtype, len(self.texts))
+        return np.array([np.nan if cell in self.gaps else float(cell) for cell in self.texts], dtype)
 
     def surprises(self) -> Iterator[str]:
         """What a user may not expect of the column's type, each as the end of a sentence about it."""

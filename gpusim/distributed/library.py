@@ -1,7 +1,7 @@
 """A library in partitions, which only the workers ever hold."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ from .. import backend
 from ..backend import DeviceOption
 from ..data.columns import NO_COLUMNS, Columns
 from ..data.container import Container
-from ..data.ids import StoredIds, ids_at, rows_with
+from ..data.ids import IdSet, StoredIds, ids_at
 from ..fingerprints import Fingerprints, bits
 from ..io import iter_fps, read_fps
 from ..io.saved import is_library, split_library
@@ -166,7 +166,7 @@ class _WorkersIds(StoredIds):
         return list(chain.from_iterable(dask.compute(*tasks)))
 
     def likely_rows(self, wanted: Collection[Any]) -> np.ndarray:
-        found = self.library._of_each(_rows_with, wanted=set(wanted))
+        found = self.library._of_each(_rows_with, wanted=list(wanted))
         return np.concatenate([rows + start for rows, start in zip(found, self.starts, strict=False)])
 
 
@@ -174,10 +174,10 @@ def _ids_at(part: Container, rows: np.ndarray) -> list[Any]:
     return ids_at(part.ids or (), rows)
 
 
-def _rows_with(part: Any, wanted: Collection[Any]) -> np.ndarray:
+def _rows_with(part: Any, wanted: Sequence[Any]) -> np.ndarray:
     if (ids := getattr(part, "ids", None)) is None and part.shape[0]:
         raise ValueError("the rows have no ids")
-    return rows_with(ids or (), dict.fromkeys(wanted, 0))[0]
+    return IdSet(wanted).rows_in(ids or ())[0]
 
 
 class _WorkersColumns(Mapping[str, np.ndarray]):

@@ -288,9 +288,8 @@ def align(a: Labels, b: Labels) -> tuple[np.ndarray, np.ndarray]:
         _refuse_repeats(b)
         if a.ids is not None and b.ids is not None:
             differences = ", and ".join([*_lone_ids(a, b), *_lone_ids(b, a)])
-            raise ValueError(
-                f"the two files must have the same ids, but {differences}; --id-column none matches by row"
-            )
+            advice = "--id-column none matches by row"
+            raise ValueError(f"the two files must have the same ids, but {differences}; {advice}")
     gaps = _gaps(a), _gaps(b)
     hint = "; an empty line is skipped, so it may stand for a missing label" if any(gaps) else ""
     if (excess := abs(len(a.values) - len(b.values))) > 0:

@@ -66,10 +66,9 @@ def confusion_matrix(
     from matplotlib.ticker import MaxNLocator
 
     largest = np.argsort(-matching.counts, kind="stable")[:max_clusters]
-    row_places, row_names = _shown(matching.rows[largest], table.row_sizes, table.row_labels, max_clusters)
-    column_places, column_names = _shown(
-        matching.columns[largest], table.column_sizes, table.column_labels, max_clusters
-    )
+    matched_rows, matched_columns = matching.rows[largest], matching.columns[largest]
+    row_places, row_names = _shown(matched_rows, table.row_sizes, table.row_labels, max_clusters)
+    column_places, column_names = _shown(matched_columns, table.column_sizes, table.column_labels, max_clusters)
     rows, columns, counts = table.cells()
     shown = np.zeros((len(row_names), len(column_names)), np.int64)
     np.add.at(shown, (row_places[rows], column_places[columns]), counts)

@@ -202,3 +202,15 @@ def test_a_point_that_may_mark_thousands(other, is_doubtful):
     Path("x.csv").write_text(f"id;smiles;stock\na;CC;1.200\nb;CCC;{other}\n")
     note = "Note: x.csv: the column 'stock' is read with decimal points, so '1.200' is 1.2.\n"
     assert run("index x.csv --keep stock -o x.gpusim").stderr == note * is_doubtful
+
+
+def test_a_list_may_repeat_its_ids():
+    Path("twice.txt").write_text("\n".join([*NAMES[:3], "x", *NAMES[:2], "y", "x"]))
+    result = run("search all.gpusim --query C -k 9 --only twice.txt --skip-unknown")
+    assert result.stderr == "Note: --only twice.txt: 2 of 5 ids are on no row, such as 'x'.\n"
+    assert {hit.split("\t")[1] for hit in result.stdout.splitlines()[1:]} == set(NAMES[:3])
+
+
+def test_a_value_too_large_for_the_columns_type():
+    gpusim.Vectors([[1.0], [2.0]]).with_columns({"x": np.float16([1, np.nan])}).save("v.gpusim")
+    assert [line[1] for line in table("search v.gpusim --query-id 0 -k 2 --where x<1e9")] == ["hit", "0"]

@@ -46,9 +46,8 @@ Shape = tuple[int, ...]
 
 def _npy_header(dtype: np.dtype, shape: Shape) -> bytes:
     text = f"{{'descr': '{dtype.str}', 'fortran_order': False, 'shape': {shape}, }}"
-    return (
-        b"\x93NUMPY\x01\x00" + struct.pack("<H", NPY_HEADER_BYTES - 10) + f"{text:{NPY_HEADER_BYTES - 11}}\n".encode()
-    )
+    length = struct.pack("<H", NPY_HEADER_BYTES - 10)
+    return b"\x93NUMPY\x01\x00" + length + f"{text:{NPY_HEADER_BYTES - 11}}\n".encode()
 
 
 def _little(dtype: DTypeLike) -> np.dtype:
@@ -185,9 +184,8 @@ class MappedArchive:
         return FileFormatError(self.path, None, cause)
 
     def damaged(self, cause: str) -> FileFormatError:
-        return FileFormatError(
-            self.path, None, f"the library is damaged or cut short ({cause}); copy or build it again"
-        )
+        message = f"the library is damaged or cut short ({cause}); copy or build it again"
+        return FileFormatError(self.path, None, message)
 
     def require_unchanged(self) -> None:
         """Call this before a job: reading past the end of a file that has shrunk kills the process."""

@@ -10,13 +10,12 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from ...data.columns import TEXT, Columns, LazyColumn, text_column
-from ...data.ids import Ids, StoredIds
+from ...data.ids import IDS_AT_ONCE, Ids, StoredIds
 from ...runtime.threads import spans
 from .archive import MappedArchive
 
 END = b"\xff"  # follows each text; UTF-8 never uses it
 IDS_PER_OFFSET = 64
-IDS_AT_ONCE = 1 << 16
 SHOWN_IDS = 6
 FEW_ROWS = 16  # so few are read sooner one by one
 HASHES, HASHES_AT_ONCE = "id_hashes", 1 << 20

@@ -13,7 +13,7 @@ import numpy as np
 from ... import backend
 from ...data.columns import TEXT, WHOLE, Columns, as_type, type_name
 from ...data.container import Container
-from ...data.ids import Ids
+from ...data.ids import IDS_AT_ONCE, Ids
 from ...fingerprints import Fingerprints, bits
 from ...fingerprints.planes import to_planes
 from ...rows import Vectors
@@ -32,7 +32,7 @@ from .reading import (
     Manifest,
     is_library,
 )
-from .values import END, HASHES, IDS_AT_ONCE, IDS_PER_OFFSET, array_names, encoded, hashes_of
+from .values import END, HASHES, IDS_PER_OFFSET, array_names, encoded, hashes_of
 
 # A segment is built in memory, and its planes of 32 KB are long enough to read from a disk one by one.
 SEGMENT_ROWS, SEGMENT_BYTES = 1 << 18, 64 << 20
