@@ -1,7 +1,8 @@
 """The `gpusim` command: a thin layer between files and the public functions.
 
-`options`, `inputs`, `filters` and `outputs` hold what the commands share, and the other files hold the commands. A
-command that cannot finish ends here, with one message and a status, and with no traceback or partial file.
+`options`, `inputs`, `filters` and `outputs` hold what the commands share, `candidates` is the library of a search, and
+the other files hold the commands. A command that cannot finish ends here, with one message and a status, and with no
+traceback or partial file.
 """
 
 import atexit

@@ -3,6 +3,7 @@
 `source` opens any input and `output` any output. `fps`, `molecules`, `labels` and `saved` each read one kind of file.
 For molecules, `sdf` and `smiles` find the records.
 For a text table, `tables` splits the rows, and `smiles` or `label_layout` chooses the columns with `columns`.
+`id_lists` takes just the ids from any of those.
 """
 
 import lazy_loader

@@ -149,7 +149,8 @@ class Preview:
         width, is_number = len(self.names) or self.width, str(given).isdecimal()
         if found or (is_number and 1 <= int(given) <= width):
             return found[0] if found else int(given) - 1
-        has = f"the header has {listing(self.names, 12)}" if self.header else f"there is no header, and {width} columns"
+        count = f"{width} column{'s' * (width != 1)}"
+        has = f"the header has {listing(self.names, 12)}" if self.header else f"there is no header, and {count}"
         raise self.error(f"no {role} column is named {given!r}; {has}{', numbered from 1' * is_number}")
 
     def given_ids(self, given: Column) -> int | None:

@@ -66,23 +66,23 @@ class _Texts:
         if len(rows) <= FEW_ROWS:
             return [self.read(row, row + 1)[0] for row in rows.tolist()]
         wanted, places = np.unique(rows, return_inverse=True)
-        runs, run_of_row = np.unique(wanted // IDS_PER_OFFSET, return_inverse=True)
+        chunks, chunk_of_row = np.unique(wanted // IDS_PER_OFFSET, return_inverse=True)
         texts: list[str] = []
-        for some in spans(len(runs), IDS_AT_ONCE // IDS_PER_OFFSET):
-            part = slice(*run_of_row.searchsorted([some.start, some.stop]))
-            numbers = (run_of_row[part] - some.start) * IDS_PER_OFFSET + wanted[part] % IDS_PER_OFFSET
-            texts += self._from_runs(runs[some], numbers)
+        for some in spans(len(chunks), IDS_AT_ONCE // IDS_PER_OFFSET):
+            part = slice(*chunk_of_row.searchsorted([some.start, some.stop]))
+            numbers = (chunk_of_row[part] - some.start) * IDS_PER_OFFSET + wanted[part] % IDS_PER_OFFSET
+            texts += self._from_chunks(chunks[some], numbers)
         return text_column(texts)[places].tolist()
 
-    def _from_runs(self, runs: np.ndarray, numbers: np.ndarray) -> list[str]:
-        """A run is the texts from one offset to the next. `numbers` count through those of the ascending `runs`."""
-        self._offsets.check(both := np.stack([runs, runs + 1]))
+    def _from_chunks(self, chunks: np.ndarray, numbers: np.ndarray) -> list[str]:
+        """A chunk is the texts from one offset to the next. `numbers` count through those of the ascending `chunks`."""
+        self._offsets.check(both := np.stack([chunks, chunks + 1]))
         starts, stops = self._offsets.unchecked[both].astype(np.int64)
         if not ((starts >= 0) & (starts < stops) & (stops <= len(self._text.unchecked))).all():
             raise self._mismatch()
         data = self._text.gather(starts, stops)
         edges = np.concatenate([[0], np.flatnonzero(np.frombuffer(data, np.uint8) == END[0]) + 1])
-        n_texts = np.minimum(self._n_rows - runs * IDS_PER_OFFSET, IDS_PER_OFFSET).cumsum()
+        n_texts = np.minimum(self._n_rows - chunks * IDS_PER_OFFSET, IDS_PER_OFFSET).cumsum()
         if len(edges) != n_texts[-1] + 1 or (edges[n_texts] != np.cumsum(stops - starts)).any():
             raise self._mismatch()
         slices = map(slice, edges[numbers].tolist(), (edges[numbers + 1] - 1).tolist())
