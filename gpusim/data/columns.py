@@ -3,7 +3,7 @@
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import filterfalse, islice
 from numbers import Integral, Number
 from typing import Any, NoReturn
@@ -263,8 +263,10 @@ def _named(given: Any) -> list[tuple[str, Any]]:
 
 def refuse_other_order(values: Any, ids: Ids, role: str) -> None:
     """Values pair with rows by position, which is not what a pandas index of the same ids in another order says."""
-    is_indexed = isinstance(values, getattr(sys.modules.get("pandas"), "Series", ())) and ids is not None
-    if is_indexed and (keys := values.index.tolist()) != (names := list(ids or ())) and set(keys) == set(names):
+    is_series = isinstance(values, getattr(sys.modules.get("pandas"), "Series", ()))
+    if not (is_series and ids and isinstance(ids[0], Hashable) and ids[0] in values.index):  # with no pass over the ids
+        return
+    if (keys := values.index.tolist()) != (names := list(ids)) and set(keys) == set(names):
         raise ValueError(
             f"the index of {role} has the rows' ids in another order; pass frame.loc[list(rows.ids)] "
             "to pair them by id, or its .to_numpy() to pair them by position"
