@@ -10,7 +10,7 @@ from typing import Any
 import click
 import numpy as np
 
-from ..data.columns import NO_VALUE, REAL, TEXT, WHOLE, Cells, Column, as_type, first_text, number_types
+from ..data.columns import TEXT, WHOLE, Cells, Column, as_type, first_text, number_types
 from ..data.ids import IdSet
 from ..io.id_lists import read_id_list
 from ..io.source import Source
@@ -54,10 +54,7 @@ class Condition:
 
     def test(self, column: Column) -> np.ndarray:
         """Which cells of a part of the column pass. An empty one is neither less nor more than anything."""
-        # A piece that has only words such as N/A may be part of a column of numbers.
-        may_be_gaps = isinstance(column, Cells) and column.dtype == TEXT and REAL in column.types
-        as_numbers = may_be_gaps and (self._number is not None or not self._text)
-        values = as_type(self.name, column, REAL if as_numbers else column.dtype)
+        values = as_type(self.name, column, column.dtype)
         passes = self._passes(column, values)
         self._has_passed |= bool(passes.any())
         if self._example is None and values.dtype == TEXT:
@@ -75,7 +72,7 @@ class Condition:
                 return self._compare(values, self._number)
         if values.dtype != TEXT:
             self._met_numbers |= bool(self._text) and not is_empty.all()
-            values = column.texts if isinstance(column, Cells) and self._text else np.where(is_empty, "", "0")
+            values = column.texts if isinstance(column, Cells) else np.where(is_empty, "", "0")
         else:
             self._met_text = True
         is_order = self._compare not in (operator.eq, operator.ne)
@@ -91,9 +88,8 @@ class Condition:
     def finish(self) -> None:
         """Only a file's end shows that a column has no text."""
         if self._met_numbers and not self._met_text:
-            hint = '; write "" for a missing number' if NO_VALUE.fullmatch(self._text) else ""
             cause = f"{self._text!r} is text, and the column {self.name!r} is numeric"
-            raise self._error(f"text with numbers: {cause}{hint}")
+            raise self._error(f"text with numbers: {cause}")
         if self._example and not self._has_passed:  # its spelling may differ
             tell(f"--where {self.given!r}", f"no cell passes; the column has text such as {self._example!r:.60}")
 

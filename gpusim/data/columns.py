@@ -4,7 +4,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import filterfalse, islice
+from itertools import islice
 from numbers import Integral, Number
 from typing import Any, NoReturn
 
@@ -17,9 +17,6 @@ from .ids import Ids
 TEXT, WHOLE, REAL = np.dtype(object), np.dtype(np.int64), np.dtype(np.float64)
 SMILES = "smiles"  # the column of each molecule's SMILES, whatever its file calls them
 EXACT_DIGITS, EXACT_WHOLE = 15, 2**53  # float64 holds any number of so many digits, and whole ones up to this
-SPREADSHEET_ERROR = r"#N/A|#[A-Z/0]+[!?]"
-# What pandas, R, databases and spreadsheets write where there is no value.
-NO_VALUE = re.compile(rf"|N/?A|n/a|<NA>|NaN|nan|null|NULL|{SPREADSHEET_ERROR}")
 SAMPLED_CELLS = 200
 _MAY_HAVE_THOUSANDS = re.compile(r"0|-?[1-9]\d{0,2}(\.\d{3})?")  # as in 30, 5 and 1.200
 _NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d{0,99})(\.\d*)?|(\.\d+))([eE][+-]?\d{1,3})?", re.ASCII)
@@ -47,9 +44,9 @@ def text_column(texts: Sequence[str]) -> np.ndarray:
 
 
 def number_types(cell: str) -> set[np.dtype]:
-    """Those of int64 and float64 that hold a cell unchanged. Neither holds 007."""
+    """Those of int64 and float64 that hold a cell unchanged. Neither holds 007, and only NaN stands for nothing."""
     if not (found := _NUMBER.fullmatch(cell)):
-        return set()
+        return set() if cell else {REAL}
     if not found.lastindex:
         return {dtype for dtype, most in ((WHOLE, 2**63 - 1), (REAL, EXACT_WHOLE)) if abs(int(cell)) <= most}
     if len(cell) <= EXACT_DIGITS and not found[3]:
@@ -64,65 +61,52 @@ def number_types(cell: str) -> set[np.dtype]:
 class Cells(LazyColumn):
     """A column in a piece of a text file. It keeps its text, since a later piece may show that it is not numeric."""
 
-    def __init__(self, texts: np.ndarray, types: set[np.dtype], gaps: set[str], has_numbers: bool) -> None:
-        """`types` hold every cell, with NaN for the `gaps`: empty cells, and words such as N/A."""
-        self.texts, self.types, self.gaps, self.has_numbers = texts, types, gaps, has_numbers
-        is_text = not types or (any(gaps) and not has_numbers)  # with no number beside it, NA may be a country
-        self.dtype = TEXT if is_text else WHOLE if WHOLE in types else REAL
+    def __init__(self, texts: np.ndarray, types: set[np.dtype]) -> None:
+        self.texts, self.types = texts, types
+        self.dtype = WHOLE if WHOLE in types else REAL if REAL in types else TEXT
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Cells":
-        types, gaps, distinct = {WHOLE, REAL}, set[str](), set(texts)
-        for cell in distinct:
-            if not (fitting := number_types(cell)) and NO_VALUE.fullmatch(cell):
-                fitting = {REAL}
-                gaps.add(cell)
-            if not (types := types & fitting):
+        types = {WHOLE, REAL}
+        for cell in set(texts):
+            if not (types := types & number_types(cell)):
                 break
-        return cls(text_column(texts), types, gaps, len(gaps) < len(distinct))
+        return cls(text_column(texts), types)
 
     @classmethod
     def concatenate(cls, parts: list["Cells"]) -> "Cells":
-        types, gaps = set.intersection(*(part.types for part in parts)), set.union(*(part.gaps for part in parts))
-        return cls(np.concatenate([part.texts for part in parts]), types, gaps, any(part.has_numbers for part in parts))
+        return cls(np.concatenate([part.texts for part in parts]), set.intersection(*(part.types for part in parts)))
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Cells":
-        return Cells(self.texts[rows], self.types, self.gaps, self.has_numbers)
+        return Cells(self.texts[rows], self.types)
 
     def read(self) -> np.ndarray:
-        return self.as_type(self.dtype)
-
-    def as_type(self, dtype: np.dtype) -> np.ndarray:
-        """The cells as text, or as one of their `types`."""
-        if dtype == TEXT:
+        if self.dtype == TEXT:
             return self.texts
-        if dtype == WHOLE:
-            return np.fromiter(map(int, self.texts), dtype, len(self.texts))
-        return np.array([np.nan if cell in self.gaps else float(cell) for cell in self.texts], dtype)
+        numbers = map(int, self.texts) if self.dtype == WHOLE else (float(cell or "nan") for cell in self.texts)
+        return np.fromiter(numbers, self.dtype, len(self.texts))
 
     def surprises(self) -> Iterator[str]:
         """What a user may not expect of the column's type, each as the end of a sentence about it."""
-        sample = list(islice(filterfalse(NO_VALUE.fullmatch, self.texts), SAMPLED_CELLS))
+        sample = list(islice(filter(None, self.texts), SAMPLED_CELLS))
         if self.dtype == TEXT:
             if 2 * sum(map(bool, map(number_types, sample))) > len(sample) and (odd := first_text(self.texts)):
                 yield f"is text, since it holds {odd!r:.60} among its numbers"
             return
-        if words := sorted(filter(None, self.gaps)):
-            yield f"is numeric, with {', '.join(map(repr, words))} taken as missing"
         pointed = [cell for cell in sample if "." in cell]
         if 0 < len(pointed) < len(sample) and all(map(_MAY_HAVE_THOUSANDS.fullmatch, sample)):
             yield f"is read with decimal points, so {pointed[0]!r} is {float(pointed[0]):g}"
 
 
 def first_text(cells: Iterable[str]) -> str | None:
-    """The first cell that is neither a number nor missing."""
-    return next((cell for cell in cells if not (number_types(cell) or NO_VALUE.fullmatch(cell))), None)
+    """The first cell that is neither a number nor empty."""
+    return next((cell for cell in cells if not number_types(cell)), None)
 
 
 def as_type(name: str, column: Column, dtype: np.dtype) -> np.ndarray:
     """A part of a column, as an array of the type that the whole has."""
-    if isinstance(column, Cells) and (dtype == TEXT or dtype in column.types):
-        return column.as_type(dtype)
+    if isinstance(column, Cells) and dtype == TEXT:
+        return column.texts
     values = column.read() if isinstance(column, LazyColumn) else column
     may_round = values.dtype.kind in "iu" and dtype.kind == "f"
     if may_round and max(-int(values.min(initial=0)), int(values.max(initial=0))) > EXACT_WHOLE:

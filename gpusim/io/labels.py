@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.columns import NO_VALUE
 from ..runtime.limits import require_memory
 from .columns import all_differ, listing
 from .label_layout import Doubt, Keys, LabelLayout, label_layout
 from .source import NPY_MAGIC, FileFormatError, PathLike, Source, format_suffix, read_array
-from .tables import Column, TableOptions, TextTable
+from .tables import SPREADSHEET_ERROR, Column, TableOptions, TextTable
 
 NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]*)(\.[0-9]*)?([eE][+-]?[0-9]{1,2})?")
+# What pandas, R, databases and spreadsheets write where there is no value.
+NO_VALUE = re.compile(rf"|N/?A|n/a|<NA>|NaN|nan|null|NULL|{SPREADSHEET_ERROR}")
 NO_VALUE_IN_ANY_CASE = re.compile(NO_VALUE.pattern, re.IGNORECASE)
 TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 CELL_BYTES = 100  # what Python takes to hold a short cell and its line's number

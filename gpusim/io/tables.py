@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..data.columns import SPREADSHEET_ERROR
 from .output import quote, unescape
 from .source import MAX_LINE_BYTES, FileFormatError, Source, require_text
 
@@ -24,6 +23,7 @@ SPACES = " "  # as a separator: tabs on lines that have one, else runs of spaces
 NO_SEPARATOR = "\x01"  # no text holds it
 SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "comma": ",", "semicolon": ";", "space": SPACES, "none": NO_SEPARATOR}
 MAX_CELL_LINES = 10_000
+SPREADSHEET_ERROR = r"#N/A|#[A-Z/0]+[!?]"
 _STARTS_WITH_HASH = re.compile(rf" *(?!{SPREADSHEET_ERROR})#")
 _HASH_AFTER_BREAK = re.compile("\n *#")
 _PROSE_COMMENT = re.compile(r" *#(?:[ #]|\Z)")
@@ -113,12 +113,7 @@ class Dialect:
         text = f"{delimiter}\0{delimiter}".join(lines)
         if self.separator == SPACES and ("|" in text or (delimiter == SPACES and "\t" in text)):
             return None
-        text = text.strip(SPACES) if delimiter == SPACES else text
-        if self.quotes and '"' in text:
-            cells = self._parse(text, delimiter)
-        else:  # the same cells as csv's, once they are stripped, in half the time
-            cells = text.split(delimiter)
-            cells = list(filter(None, cells)) if delimiter == SPACES and not all(cells) else cells
+        cells = self._parse(text.strip(SPACES) if delimiter == SPACES else text, delimiter)
         breaks = slice(width, None, width + 1)
         are_in_step = cells[breaks].count("\0") == text.count("\0") == len(lines) - 1
         if not are_in_step or len(cells) != len(lines) * (width + 1) - 1:

@@ -179,22 +179,12 @@ def test_index_keeps_a_librarys_columns_and_counts_repeated_ids(monkeypatch):
     assert "3 rows have the id" in run(f"search more.gpusim -k 1 --query-id {NAMES[0]}", 1).stderr
 
 
-def test_words_for_a_missing_number():
-    Path("x.csv").write_text("id,smiles,price,size\na,C,N/A,1\nb,CC,#N/A,big\nc,CCC,5,3\nd,CCCC,50,4\n")
-    assert run("index x.csv --keep price,size -o x.gpusim").stderr.splitlines() == [
-        "Note: x.csv: the column 'price' is numeric, with '#N/A', 'N/A' taken as missing.",
-        "Note: x.csv: the column 'size' is text, since it holds 'big' among its numbers.",
-    ]
-    header, *lines = Path("x.csv").read_text().splitlines(keepends=True)
-    for name, part in ("gaps", lines[:2]), ("numbers", lines[2:]):
-        Path(f"{name}.csv").write_text("".join([header, *part]))
-    run("index gaps.csv numbers.csv --keep price -o joined.gpusim")
-    for library in "x.csv", "x.gpusim", "gaps.csv numbers.csv", "joined.gpusim":
-        for where, expected in ("price<10", {"c": "5"}), ("price!=5", {"a": "", "b": "", "d": "50"}):
-            hits = run(f"search {library} --query C -k 9 --where '{where}' --keep price").stdout.splitlines()[1:]
-            assert {cells[1]: cells[3] for cells in (hit.split("\t") for hit in hits)} == expected
-        assert run(f"""search {library} --query C -k 9 --where 'price==""'""").stdout.count("\n") == 3
-    assert 'write "" for a missing number' in run("search x.gpusim --query C -k 1 --where price==N/A", 1).stderr
+def test_a_word_among_numbers_is_named():
+    Path("x.csv").write_text("id,smiles,price\na,C,N/A\nb,CC,\nc,CCC,5\nd,CCCC,50\n")
+    note = "Note: x.csv: the column 'price' is text, since it holds 'N/A' among its numbers.\n"
+    assert run("index x.csv --keep price -o x.gpusim").stderr == note
+    for library in "x.csv", "x.gpusim":
+        assert "which holds 'N/A'" in run(f"search {library} --query C -k 9 --where price<10", 1).stderr
 
 
 @pytest.mark.parametrize(("other", "is_doubtful"), [("30", True), ("2.5", False), ("180.159", False), ("1500", False)])
