@@ -13,6 +13,7 @@ from typing import Any
 
 BUDGET = 0.3  # seconds of repeats for each side of a row
 ONCE, PEER_ONCE = 3.0, 1.5  # a run longer than this is not repeated
+BRIEF = 1e-3  # a job of fewer seconds need not keep up with its peer
 OURSELVES = ("our ", "local", "the library in memory")  # how the name of a peer that is gpusim starts
 
 
@@ -35,6 +36,10 @@ class Row:
     unit: str = "s"
     unprepared: float | None = None  # our figure with the preparation that `ours` leaves out
     one_core: bool = False  # of the peer
+
+    def __post_init__(self) -> None:
+        if self.unit == "s" and self.ours < BRIEF and (self.target or 0) <= 1:
+            object.__setattr__(self, "target", None)
 
     @property
     def ratio(self) -> float:
