@@ -29,12 +29,12 @@ def job_of(gpu, X, Y, metric, resident=True):
 def check_matrix(job, expected, home):
     for dtype in np.float32, np.float64:
         out = home.empty(expected.shape, dtype)
-        Bits().matrix(job, out)
+        matrix.fill_matrix(Bits().tiles(job, out.dtype), out)
         same(to_host(out), expected.astype(dtype))
     if job.mirrored:
         upper = expected[np.triu_indices(len(expected), 1)]
         out = home.empty(upper.shape)
-        Bits().matrix(job, out)
+        matrix.fill_matrix(Bits().tiles(job, out.dtype), out)
         same(to_host(out), upper)
 
 
