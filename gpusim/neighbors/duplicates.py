@@ -1,6 +1,8 @@
-"""Merging equal rows before a search of a set against itself, since m copies of a row would make m² hits."""
+"""Dropping equal rows before a search, since m copies of a row would make m² hits, or as many ties in a top k."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,11 +10,14 @@ from .. import backend, engines
 from ..backend import Array
 from ..engines import Job
 from ..fingerprints import CountFingerprints, Fingerprints, bits
+from ..fingerprints.planes import MappedFingerprints
 from ..pair_sums import Pairing, paired_scores
 from ..rows import Rows, Vectors
 from ..runtime.threads import spans
+from ..tiles.hits import Best
 
 MIN_ROWS_TO_MERGE, MIN_HITS_SAVED_PER_ROW = 1000, 8
+MIN_QUERIES, MIN_PAIRS = 16, 1 << 22  # a smaller top k does not repay looking for copies
 GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 HOST_BYTES, DEVICE_BYTES = 1 << 18, 1 << 27  # hashed at a time
 
@@ -96,3 +101,33 @@ def distinct(job: Job, least: float) -> tuple[Rows, np.ndarray, np.ndarray]:
         if np.square(np.bincount(copies)).sum() > MIN_HITS_SAVED_PER_ROW * len(x):
             return x[is_kept], everything[is_kept], (is_kept.cumsum() - 1)[copies]
     return x, everything, everything
+
+
+def _first_copies(library: Rows, most: int) -> tuple[Rows, np.ndarray] | None:
+    """The library with only the first `most` copies of each row, and their indices; None if that drops few rows."""
+    if not (backend.fits(backend.namespace(library.anchor), library.nbytes) and _may_have_many_copies(library)):
+        return None
+    copies = _last_equal(library)
+    order = copies.argsort(kind="stable")
+    kept = np.sort(order[np.arange(len(order)) - copies[order].searchsorted(copies[order]) < most])
+    return (library.without_ids()[kept], kept) if len(kept) < 0.99 * len(library) else None
+
+
+def top_k_among_copies(job: Job, k: int) -> Best:
+    """`engines.top_k`. Ties go to the lower index, so a row's later copies cannot be among the best."""
+    is_small = len(job.x) < MIN_QUERIES or len(job.x) * len(job.y) < MIN_PAIRS
+    own_may_be_infinite = job.is_self and not (job.metric.bounded or job.metric.is_distance)
+    if is_small or own_may_be_infinite or job.allowed is not None or isinstance(job.y, MappedFingerprints):
+        return engines.top_k(job, k)
+    most = max(16, 1 << k.bit_length())  # over k, and one of few values, since the result is kept
+    if not (fewer := job.y.prepared(("first copies", most), partial(_first_copies, most=most))):
+        return engines.top_k(job, k)
+    engines.check_values(job)  # while the rows have the user's numbers
+    indices, scores = engines.top_k(replace(job, y=fewer[0], is_self=False), k + job.is_self)
+    xp = backend.namespace(indices)
+    indices = xp.where(indices < 0, indices, backend.move(fewer[1], xp)[indices])
+    if not job.is_self:
+        return indices, scores
+    others = indices != xp.arange(len(indices))[:, None]
+    others[:, -1] &= ~others.all(axis=1)  # a row that did not find itself drops its last hit
+    return indices[others].reshape(-1, k), scores[others].reshape(-1, k)

@@ -15,6 +15,7 @@ from ..runtime.progress import Advance, ProgressOption, part, reporting, silent
 from .arguments import checked_k, checked_threshold, least_score, symmetric_operands
 from .butina import exclude_spheres
 from .collect import collect
+from .duplicates import top_k_among_copies
 from .graph import graph_of
 
 MIN_COLLECTION = 1024  # a `first` this long is searched once as a library, and left out of later rounds
@@ -173,7 +174,7 @@ def _others(picks: np.ndarray, n: int) -> np.ndarray:
 def _closest(job: Job, floor: float = -np.inf) -> np.ndarray:
     """Each row of y's best score with the many rows of x, or anything lower if that is under `floor`."""
     floors = np.full(len(job.y), np.nextafter(floor, -np.inf))
-    indices, scores = map(backend.to_host, engines.top_k(replace(job, x=job.y, y=job.x, floors=floors), 1))
+    indices, scores = map(backend.to_host, top_k_among_copies(replace(job, x=job.y, y=job.x, floors=floors), 1))
     return np.where(indices >= 0, scores, -np.inf)[:, 0]
 
 

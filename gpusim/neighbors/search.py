@@ -17,6 +17,7 @@ from ..runtime.progress import Advance, ProgressOption, part, reporting
 from .arguments import Threshold, checked_k, checked_threshold, checked_where, least_score, n_hits, search_operands
 from .collect import collect
 from .details import Details
+from .duplicates import top_k_among_copies
 from .listed import listed_details, listed_operands, listed_where
 from .parts import as_top_k, first_of_each, for_merging, search_in_turn, stack_queries, with_arrays
 from .results import Compressed, Neighbors, TopK, compress
@@ -94,7 +95,7 @@ def exact_top_k(
         advice = "Lower k, or search fewer queries at a time."
         what = f"the top {shape[1]:,} of {len(x):,} queries"
         backend.require_room(placement.home, n_bytes + SORTING_BYTES * shape[1], what, advice)
-        indices, scores = engines.top_k(job, shape[1])
+        indices, scores = top_k_among_copies(job, shape[1])
         return placement.deliver(indices), placement.deliver(scores)
 
 

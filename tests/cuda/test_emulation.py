@@ -17,8 +17,8 @@ X = random_bits(0, 20, 300)
     [
         ("{%4, %5, %6, %7}", "{%4, %6, %5, %7}", "wrong results"),
         ("__syncthreads();\n        for_each", "for_each", "wrong results"),
-        # The array ends 256 entries after the first total. A read much further on could land in another array.
-        ("y.totals[right]", "y.totals[right + 256]", "outside the arrays of this card"),
+        # The array ends 512 entries after the first total. A read much further on could land in another array.
+        ("y.totals[right]", "y.totals[right + 512]", "outside the arrays of this card"),
         ("PITCH = WARP + 8", "PITCH = WARP - 2", "misaligned|outside a shared"),
         ("if (height <= 0) return;", "if (height <= lane()) return;", "wrong results|part of a warp"),
     ],

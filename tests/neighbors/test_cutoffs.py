@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import gpusim
-from gpusim import Fingerprints, threshold_search, top_k
+from gpusim import Fingerprints, engines, threshold_search, top_k
 from gpusim.backend import to_host
+from gpusim.neighbors import duplicates
 from gpusim.neighbors.results import as_distances
 from tests.oracle import bit_matrix, random_bits
 
@@ -74,9 +75,26 @@ def test_a_pickled_result_holds_only_its_hits_ids():
 
 
 @pytest.mark.parametrize("real", [False, True])
-def test_many_copies_of_a_row(engine, real):
+def test_copies_of_a_row_are_not_all_searched(engine, real, monkeypatch):
+    monkeypatch.setattr(duplicates, "MIN_PAIRS", 0)
+    sizes, search = [], engines.top_k
+    monkeypatch.setattr(engines, "top_k", lambda job, k: sizes.append(len(job.y)) or search(job, k))
     X = random_bits(2, 40, 50)[np.minimum(np.random.default_rng(2).integers(200, size=300), 39)]
     given, scores = engine.asarray(X * 0.5 if real else X), bit_matrix(X, X, "tanimoto")
     for k in 1, 15:
         check_top_k(top_k(given, k=k), scores, k, is_self=True)
     check_top_k(top_k(given[:20], given, k=16), scores[:20], 16)
+    assert max(sizes) < 110
+
+
+def test_a_mask_may_allow_only_the_later_copies(monkeypatch):
+    monkeypatch.setattr(duplicates, "MIN_PAIRS", 0)
+    X = np.ones((300, 8), bool)
+    same(top_k(X[:20], X, k=3, where=np.arange(300) >= 200).indices, [[200, 201, 202]] * 20)
+
+
+def test_the_nearest_among_copies(monkeypatch):
+    monkeypatch.setattr(duplicates, "MIN_PAIRS", 0)
+    X = np.minimum(np.random.default_rng(3).integers(200, size=(300, 1)), 39) * 1.5
+    distances = abs(X - X.T) + np.diag(np.full(300, np.inf))
+    same(top_k(X, k=5, metric="euclidean").indices, distances.argsort(kind="stable")[:, :5])
