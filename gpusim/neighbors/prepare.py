@@ -11,10 +11,12 @@ from .. import backend
 from ..backend import DeviceOption
 from ..data.container import Container
 from ..fingerprints import CountFingerprints, Fingerprints
+from ..fingerprints.planes import MappedFingerprints
 from ..metrics import Metric, MetricOption, resolve
 from ..rows import Vectors
 from ..runtime import pricing
 from .arguments import search_operands
+from .duplicates import MIN_PAIRS
 from .search import exact_top_k, threshold_search, top_k
 
 SAMPLE_ROWS, MANY_QUERIES = 4096, 64
@@ -60,6 +62,9 @@ def _searches(library: Container, metric: MetricOption, device: DeviceOption) ->
             yield partial(threshold_search, query, rows, threshold=strictest, **options)
         if not number:
             yield partial(threshold_search, many, sample[:MANY_QUERIES], threshold=loosest, **options)
+        if not number and not isinstance(rows, MappedFingerprints):  # a large search first looks for equal rows
+            n_queries = min(max(MANY_QUERIES, MIN_PAIRS // len(rows) + 1), SAMPLE_ROWS)
+            yield partial(top_k, operands.x[np.zeros(n_queries, int)], rows, k=10, **options)
 
 
 def prepare(library: Container, metric: MetricOption, device: DeviceOption) -> None:
