@@ -261,7 +261,8 @@ def run_script(path, **values):
     return subprocess.run([sys.executable, path], env=environment, capture_output=True, text=True, timeout=100)
 
 
-@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+# Importing loky adds its own methods to the list, which a new process does not have.
+@pytest.mark.parametrize("method", [name for name in multiprocessing.get_all_start_methods() if "loky" not in name])
 def test_a_script_needs_no_main_guard(method, tmp_path):
     outcome = run_script(tmp_path / "script.py", method=method, count=1000, progress=False)
     assert (outcome.returncode, outcome.stdout) == (0, "started\n"), outcome.stderr
