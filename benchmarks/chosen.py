@@ -1,24 +1,35 @@
 """The rows that the manual shows, each as the start of its job and of its peer."""
 
+# It leads with floors, and with peers whose time does not hang on the processor's vector instructions.
 README = [
+    ("Butina, 10k Morgan", "RDKit"),
+    ("Butina, 20k Morgan", "Chalcedon"),
+    ("Butina, 247", "bblean"),
+    ("100k Morgan against itself", "FPSim2"),
+    ("a new process, empty kernel cache: open", "FPSim2"),
+    ("Fowlkes–Mallows, 10M labels, 100 clusters", "genieclust"),
+    ("Tanimoto, 10k × 10k Morgan", "writing"),
     ("Tanimoto, 10k × 10k Morgan", "NumKong"),
     ("top 10, 2,000 × 100k Morgan", "FAISS"),
-    ("100k Morgan against itself", "FPSim2"),
-    ("Butina, 10k Morgan", "RDKit"),
-    ("a new process, empty kernel cache: open", "FPSim2"),
-    ("top 10 cosine, 2,000 × 100k × 384", "FAISS"),
-    ("Fowlkes–Mallows, 10M labels, 100 clusters", "genieclust"),
+    ("top 10 cosine, 2,000 × 21k MiniLM", "the bare"),
 ]
 PAGE = {
     "Fingerprints": [
         ("Tanimoto, 10k × 10k Morgan", "NumKong"),
+        ("Tanimoto, 10k × 10k Morgan", "writing"),
         ("Tanimoto, 10k × 10k path", "NumKong"),
         ("top 10, 2,000 × 100k Morgan", "FAISS"),
         ("top 10, one query in 100k Morgan", "FAISS"),
         ("top 10, one query in 5,000 Morgan", "FAISS"),
         ("100k Morgan against itself", "FPSim2"),
         ("Butina, 10k Morgan", "RDKit"),
-        ("Butina at 0.65, 1,000,000 Morgan", "our"),
+        ("Butina, 20k Morgan", "Chalcedon"),
+        ("Butina, 247", "bblean"),
+        ("Butina at 0.65, all", "our"),
+        ("top 15 of 250,000 Morgan", "our"),
+        ("top 10, 2,000 × 1.9M Morgan, half allowed", "FAISS"),
+        ("80/20 split at 0.4, chembl", "our"),
+        ("medoids of Butina clusters at 0.65", "RDKit"),
         ("MaxMin, 1,000 of 100k Morgan", "RDKit"),
         ("Leader, 50k Morgan", "RDKit"),
         ("top 10, 2,000 × 100k unfolded Morgan counts", "RDKit"),
@@ -48,6 +59,7 @@ PAGE = {
         ("confmat, 100k items", "Soprano"),
         ("pairwise_agreement, 90 × 400", "genieclust"),
         ("B_k curve, 2,000 leaves", "cut_tree"),
+        ("instances, 6,000 objects in 4096", "StarDist"),
     ],
     "Files, commands and Dask": [
         ("a new process, empty kernel cache: open", "FPSim2"),

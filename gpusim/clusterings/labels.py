@@ -28,7 +28,7 @@ SCRATCH_BYTES_PER_ITEM = 40  # of the temporary arrays that counting or sorting 
 SAMPLE_SIZE = 1024  # the items that a range is guessed from
 SPARE_CODES = 1 << 12  # a range may exceed twice the number of items by this much before its labels are hashed
 OBJECT_BLOCK = 4096
-BLOCK_BYTES = 1 << 18  # stays in cache between the passes over it
+BLOCK_BYTES = 1 << 20  # stays in cache between the passes over it; with less, two threads wait for the GIL
 FEW_ITEMS = 512  # sorting so few is quicker than hashing them
 GOLDEN_RATIO = 0x9E3779B97F4A7C15  # 2**64 / φ, the multiplier of Fibonacci hashing
 

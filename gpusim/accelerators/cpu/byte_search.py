@@ -27,13 +27,15 @@ from .search import mask_of
 from .simd import aligned_empty
 from .steps import HAS_INTEGER_DOTS
 
-MIN_ROWS, MIN_QUERIES = 2048, 48  # fewer do not repay rounding the library
+MIN_ROWS, MIN_QUERIES = 2048, 400  # fewer do not repay rounding the library for one search
+WIDE_ROW = 512  # in longer rows the rounding errors add up, so that bytes save less on each query
+FEW_QUERIES = 48  # fewer wait for memory, so that bytes are faster even with no instruction for their products
 MIN_ROWS_PER_HIT = 512  # each hit brings several candidates, so where hits are denser a finer filter is faster
 # A feature is an outlier if it is this many times as large as the others' mean, and there are few such.
 OUTLIER_SIZE, FEATURES_PER_OUTLIER, MAX_OUTLIERS = 3, 12, 32
 ENCODED_VALUES = 1 << 18  # in one task
 TASK_QUERY_BYTES, TASK_CANDIDATES = 128 << 10, 1 << 18  # a task's queries stay in the second-level cache
-STRIPE_BYTES = 1 << 21  # of the library: less is not worth waking a thread
+STRIPE_BYTES = 12 << 20  # of the library: less is scanned sooner than a thread wakes and takes the GIL
 STEP_PRODUCTS = 1 << 32  # between two checks for Ctrl-C
 # A large job first tries some queries. If it scores more than this share of pairs in vain, a finer filter is faster.
 TRIAL_QUERIES, MIN_QUERIES_FOR_TRIAL, MAX_WASTE = 12, 200, 0.01
@@ -136,10 +138,10 @@ class ByteSearch:
         is_long = len(library) >= max(MIN_ROWS, MIN_ROWS_PER_HIT * k)
         if not (has_bounds and is_dense and is_long and job.x.device == "cpu"):
             return None
-        if n_queries >= MIN_QUERIES:
-            repays = HAS_INTEGER_DOTS
-        else:  # a library that is searched a second time will likely be searched many times
-            repays = not library.is_borrowed and next(library.prepared("scans", lambda _: count())) > 0
+        # A library that is searched a second time will likely be searched many times.
+        is_reused = not library.is_borrowed and next(library.prepared("scans", lambda _: count())) > 0
+        is_large = n_queries >= MIN_QUERIES * (1 + library.shape[1] // WIDE_ROW)
+        repays = (is_reused or is_large) and (HAS_INTEGER_DOTS or n_queries < FEW_QUERIES)
         key = "bytes", metric.scale_free
         if not (repays and (rounded := library.prepared(key, partial(_library_of, to_unit=metric.scale_free)))):
             return None
