@@ -67,6 +67,7 @@ PAGE = {
         ("gpusim cluster, 10k", "an RDKit"),
         ("gpusim search, 100 × 100k", "an RDKit"),
         ("Dask: top 10, persisted", "local"),
+        ("Dask: one query", "local"),
         ("Dask: top 10, from", "local"),
     ],
     "First calls and small jobs": [

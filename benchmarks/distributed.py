@@ -65,6 +65,12 @@ def two_workers(options: Options) -> Iterator[Row]:
             ours = partial(getattr(distributed, name), queries, kept, **arguments)
             theirs = partial(getattr(gpusim, name), queries, library, **arguments)
             yield race(f"Dask: {job}, persisted, {shape}", ours, f"{peer}, prepared", theirs, same_hits, target)
+        ours, theirs = (
+            partial(search, queries[:1], rows, k=10)
+            for search, rows in ((distributed.top_k, kept), (gpusim.top_k, library))
+        )
+        job = "Dask: one query, persisted, which is the cost of a call"
+        yield race(job, ours, f"{peer}, prepared", theirs, same_hits, None)
         yield race(
             f"Dask: top 10, from 10 FPS files, {shape}",
             partial(distributed.top_k, queries, files, k=10),
