@@ -103,7 +103,9 @@ def _escape(text: str, separator: str) -> str:
 def escape(texts: list[str], separator: str) -> list[str]:
     """The texts as cells: quoted where CSV needs it, and after an apostrophe where a spreadsheet would run them."""
     joined = "\0" + "\0".join(texts)
-    if not (any(character in joined for character in f'{separator}"\r\n') or _FORMULA_AFTER_NUL.search(joined)):
+    # Looking for a character is far quicker than the pattern, and most ids have none of these.
+    has_formula = any(character in joined for character in FORMULA_STARTS) and _FORMULA_AFTER_NUL.search(joined)
+    if not (has_formula or any(character in joined for character in f'{separator}"\r\n')):
         return texts
     cells = {text: _escape(text, separator) for text in set(texts)}
     return list(map(cells.__getitem__, texts))
