@@ -11,6 +11,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 BUDGET = 0.3  # seconds of repeats for each side of a row
 ONCE, PEER_ONCE = 3.0, 1.5  # a run longer than this is not repeated
 BRIEF = 1e-3  # a job of fewer seconds need not keep up with its peer
@@ -105,6 +107,8 @@ def race(
     """
     our_times, our_result, _ = _turn(ours, budget / 2, _warm_up(ours))
     once = _warm_up(theirs) if peer.startswith(OURSELVES) else PEER_ONCE
+    # A virtual machine's first touch of memory is slow. Our warm-up has paid for ours, and this pays for the peer's.
+    np.ones(getattr(our_result, "nbytes", 0), np.uint8)
     their_times, their_result, one_core = _turn(theirs, budget / 2, once)
     if max(median(our_times), median(their_times)) < budget / 2:  # a second turn, in case the machine was busy
         our_times += _turn(ours, budget / 2, ONCE)[0]

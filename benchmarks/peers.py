@@ -6,12 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 import gpusim
 
 from .datasets import CACHE
 
 os.environ["TQDM_DISABLE"] = "1"  # FPSim2 draws a bar
+# FAISS brings an old OpenBLAS, which falls back to its slowest code on a processor that it does not know.
+for _library in threadpool_info():
+    if _library["internal_api"] == "openblas" and "numpy" in _library["filepath"]:
+        os.environ.setdefault("OPENBLAS_CORETYPE", _library["architecture"])
 THREADS = gpusim.get_num_threads()
 _POOL = ThreadPoolExecutor(THREADS)
 
