@@ -48,7 +48,7 @@ def test_no_later_search_stalls(kind, tmp_path, monkeypatch):
         gpusim.threshold_search(queries, library, threshold=0.9)
     assert signatures
     assert signatures - ready == set()
-    assert all(key in laid_out or value is None for key, value in library._prepared.items())
+    assert set(library._prepared) == laid_out
     assert set(pricing._numpy_seconds) == kinds <= pricing._in_use  # no job went without a kernel
 
 
