@@ -28,7 +28,7 @@ FEW_HITS, SELECTIVE_THRESHOLD = 1 << 20, 0.5
 
 
 def _reported(found: Neighbors, exact_scores: np.ndarray) -> np.ndarray:
-    return found.metric.reported(exact_scores).astype(found.dtype, copy=False)
+    return found.metric.narrowed(found.metric.reported(exact_scores), found.dtype)
 
 
 class Found(NamedTuple):

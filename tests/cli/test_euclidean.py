@@ -42,3 +42,9 @@ def test_a_matrix_clusters_and_picks():
 )
 def test_what_has_no_meaning_is_refused(command, status, cause):
     assert cause in run(command, status).stderr
+
+
+@pytest.mark.parametrize("options", ["-k 1", "--queries big.npy --ranked"])
+def test_a_score_too_large_for_float32_is_refused(options):
+    np.save("big.npy", np.float32([[1e30, 0], [2e30, 1]]))
+    assert "too large for float32" in run(f"search big.npy --metric dot {options}", 1).stderr
