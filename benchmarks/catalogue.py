@@ -30,10 +30,6 @@ def _catalogue(options: Options, count: int) -> Fingerprints:
     return library.with_columns({"smiles": shuffled_smiles(options.unseen[0])[: len(rows)], "price": prices})
 
 
-def _target(rows: np.ndarray) -> float | None:
-    return 1 if len(rows) > min(SIZES) else None  # a job of about a millisecond needs none
-
-
 def _decisions(rows: np.ndarray) -> Iterator[Row]:
     from scipy.sparse.csgraph import connected_components
 
@@ -62,7 +58,6 @@ def _decisions(rows: np.ndarray) -> Iterator[Row]:
         "NumKong, cluster by cluster",
         lambda: [members[totals(members).argmin()] for members in clusters],
         lambda ours, theirs: np.mean(ours == theirs) > 0.99,  # NumKong's float32 may break a near tie otherwise
-        _target(rows),
     )
 
 
@@ -80,7 +75,6 @@ def _distances(vectors: np.ndarray) -> Iterator[Row]:
             peer,
             theirs,
             lambda ours, theirs: np.mean(np.sort(ours.indices) == np.sort(theirs)) > 0.99,
-            _target(vectors),
         )
 
 

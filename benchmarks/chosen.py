@@ -1,6 +1,6 @@
 """The rows that the manual shows, each as the start of its job and of its peer."""
 
-# It leads with floors, and with peers whose time does not hang on the processor's vector instructions.
+# NumKong and FAISS come late, since their times depend most on the processor.
 README = [
     ("Butina, 10k Morgan", "RDKit"),
     ("Butina, 20k Morgan", "Chalcedon"),

@@ -1,7 +1,6 @@
 """Masks, and libraries in several parts, beside the searches that have neither."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -42,8 +41,7 @@ def where(options: Options) -> Iterator[Row]:
         for n in (1, N_QUERIES):
             job = f"top 10, {n:,} × {millions(len(rows))} Morgan, {share} allowed, prepared"
             search = partial(gpusim.top_k, Fingerprints.from_packed(queries[:n]), library, k=10)
-            row = race(job, partial(search, where=mask), "our search with no mask", search, check, 1 / 1.5)
-            yield replace(row, target=None) if row.ours < 1e-3 else row  # such short jobs have no target
+            yield race(job, partial(search, where=mask), "our search with no mask", search, check, 1 / 1.5)
             theirs = partial(index.search, queries[:n][:FAISS_QUERIES], 10, params=faiss.SearchParameters(sel=selector))
             row, scale = race(job, partial(search, where=mask), "FAISS", theirs, check), max(1, n // FAISS_QUERIES)
             peer = "FAISS with an IDSelector" + f", {scale} × its time for {FAISS_QUERIES} queries" * (scale > 1)

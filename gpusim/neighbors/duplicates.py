@@ -119,7 +119,7 @@ def top_k_among_copies(job: Job, k: int) -> Best:
     own_may_be_infinite = job.is_self and not (job.metric.bounded or job.metric.is_distance)
     if is_small or own_may_be_infinite or job.allowed is not None or isinstance(job.y, MappedFingerprints):
         return engines.top_k(job, k)
-    most = max(16, 1 << k.bit_length())  # over k, and one of few values, since the result is kept
+    most = max(16, 1 << k.bit_length())  # a power of two above k, so that many values of k share one cached result
     if not (fewer := job.y.prepared(("first copies", most), partial(_first_copies, most=most))):
         return engines.top_k(job, k)
     engines.check_values(job)  # while the rows have the user's numbers

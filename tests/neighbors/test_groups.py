@@ -82,3 +82,9 @@ def test_groups_wait_for_enough_queries_and_only_sparse_rows_get_them(monkeypatc
             gpusim.top_k(Y[:6], library, k=1)
         assert (has_groups(sparse), has_groups(dense)) == (expected, False)
     same(gpusim.maxmin(sparse, k=40, first=range(30)), gpusim.maxmin(sparse[:], k=40, first=range(30)))
+
+
+def test_an_entry_has_room_for_every_query_of_a_task():
+    from gpusim.accelerators.cpu import search, sieve
+
+    assert search.MAX_TASK_QUERIES << sieve.QUERY_SHIFT < 1 << sieve.LIMIT_SHIFT

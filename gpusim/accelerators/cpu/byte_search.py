@@ -21,6 +21,7 @@ from . import byte_product as product
 from .byte_product import ERROR, HEIGHT, NORM, PANEL, SIZE, STEP, Shift, encode
 from .byte_scan import ROUGH, Exact, Kept, Rounded, Rule, scan, settle
 from .formula import formula_for
+from .layout import NOT_IN_LIBRARY
 from .real_kernels import readable
 from .reals import is_plain
 from .search import mask_of
@@ -29,7 +30,7 @@ from .steps import HAS_INTEGER_DOTS
 
 MIN_ROWS, MIN_QUERIES = 2048, 400  # fewer do not repay rounding the library for one search
 WIDE_ROW = 512  # in longer rows the rounding errors add up, so that bytes save less on each query
-FEW_QUERIES = 48  # fewer wait for memory, so that bytes are faster even with no instruction for their products
+FEW_QUERIES = 48  # with fewer, reading the rows bounds the speed, so bytes are faster on any processor
 MIN_ROWS_PER_HIT = 512  # each hit brings several candidates, so where hits are denser a finer filter is faster
 # A feature is an outlier if it is this many times as large as the others' mean, and there are few such.
 OUTLIER_SIZE, FEATURES_PER_OUTLIER, MAX_OUTLIERS = 3, 12, 32
@@ -39,7 +40,6 @@ STRIPE_BYTES = 12 << 20  # of the library: less is scanned sooner than a thread 
 STEP_PRODUCTS = 1 << 32  # between two checks for Ctrl-C
 # A large job first tries some queries. If it scores more than this share of pairs in vain, a finer filter is faster.
 TRIAL_QUERIES, MIN_QUERIES_FOR_TRIAL, MAX_WASTE = 12, 200, 0.01
-NOT_IN_LIBRARY = -(1 << 62)
 
 
 class Library(NamedTuple):

@@ -90,7 +90,7 @@ class KernelProduct(Product):
 
 
 class RoundedProduct(KernelProduct):
-    """A search's filter in 16 bits. It lets far fewer pairs pass than bytes do, which tells where hits are many."""
+    """A search's filter in 16 bits. It lets far fewer pairs pass than bytes do, so it is faster for many hits."""
 
     def __init__(self, job: Job, dtype: np.dtype, apply: Apply, for_search: bool = False) -> None:
         super().__init__(job, dtype, apply, for_search)

@@ -108,9 +108,8 @@ class Emitter:
         if not self.has_avx512:
             return self.builder.xor(self.builder.xor(b, c), a), self.majority(b, c, a)
         total = self._ternary(_PARITY, a, b, c)
-        return total, self._ternary(
-            _CARRY_GIVEN_SUM, b, c, total
-        )  # the instruction overwrote `a`, so this needs no copy
+        # The instruction overwrote `a`. Taking the carry from the sum saves a copy of it.
+        return total, self._ternary(_CARRY_GIVEN_SUM, b, c, total)
 
     def transposed(self, planes: list[Any]) -> list[Any]:
         """Transpose every square of n × n bits that n planes form, by swapping ever smaller corners."""
